@@ -9,7 +9,7 @@ pytestmark = pytest.mark.quick
 PACKAGE = pathlib.Path(__file__).parents[1] / "jaxucb"
 # A module may import from its own package and from earlier lines.
 LAYERS = [
-    "pytree checks version",
+    "pytree checks files version",
     "numerics validation",
     "mdp",
     "envs",

@@ -2,13 +2,13 @@
 
 import inspect
 import os
-import tempfile
 from pathlib import Path
 from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
 
+from jaxucb.files import drafted
 from jaxucb.mdp import MDP
 
 FORMAT_VERSION = 1
@@ -28,14 +28,8 @@ def save_mdp(path: str | os.PathLike[str], mdp: MDP) -> None:
     """Write one model to exactly `path`. A failed write leaves an earlier file there as it was."""
     require_valid(mdp)
     arrays = {name: value for name, value in _fields(mdp).items() if value is not None}
-    path = Path(path)
-    with tempfile.TemporaryDirectory(dir=path.parent, prefix=f".{path.name}.") as scratch:
-        draft = Path(scratch, path.name)
-        with draft.open("wb") as file:
-            np.savez_compressed(file, jaxucb_mdp=FORMAT_VERSION, contents=list(arrays), **arrays)
-            file.flush()
-            os.fsync(file.fileno())
-        draft.replace(path)
+    with drafted(Path(path)) as draft, draft.open("wb") as file:
+        np.savez_compressed(file, jaxucb_mdp=FORMAT_VERSION, contents=list(arrays), **arrays)
 
 
 def load_mdp(path: str | os.PathLike[str]) -> MDP:

@@ -2,9 +2,7 @@
 
 import io
 import json
-import os
 import zipfile
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -56,16 +54,3 @@ def unpack(content: bytes) -> tuple[dict[str, Any], list[Group]]:
             for number, entry in enumerate(header.pop("groups", []))
         ]
     return header, groups
-
-
-def write_atomically(path: Path, content: bytes) -> None:
-    """Write a file that, whenever the process or the machine stops, is whole or absent."""
-    draft = path.with_suffix(".draft")
-    try:
-        with draft.open("wb") as file:
-            file.write(content)
-            file.flush()
-            os.fsync(file.fileno())
-        draft.replace(path)
-    finally:
-        draft.unlink(missing_ok=True)

@@ -17,12 +17,13 @@ import filelock
 import numpy as np
 
 from jaxucb.experiments import hosts
-from jaxucb.experiments.archives import DAMAGE, Group, pack, unpack, write_atomically
+from jaxucb.experiments.archives import DAMAGE, Group, pack, unpack
 from jaxucb.experiments.batches import Batch, pick
 from jaxucb.experiments.datasets import FORMAT_VERSION
 from jaxucb.experiments.identity import differences, identity
 from jaxucb.experiments.leaves import named_leaves
 from jaxucb.experiments.results import Results
+from jaxucb.files import drafted
 
 # Saves come every tenth of the time so far, within these limits, and never take over 2% of it.
 _LEAST_SECONDS, _MOST_SECONDS = 1.0, 60.0
@@ -96,7 +97,8 @@ class Checkpoint:
             path = self._new_path("finished")
             # Twice, so that no one damaged file loses a finished run.
             for copy in (path, _twin(path)):
-                write_atomically(copy, content)
+                with drafted(copy) as draft:
+                    draft.write_bytes(content)
             self._saved |= fresh
 
     def _save_unfinished(self, batches: Iterable[Batch]) -> None:
@@ -106,7 +108,8 @@ class Checkpoint:
                 groups += self.results.groups_of(batch, batch.latest.state)
         if groups:
             path = self._new_path("unfinished")
-            write_atomically(path, self._pack(groups))
+            with drafted(path) as draft:
+                draft.write_bytes(self._pack(groups))
             self._track(path, groups)
             self._own_snapshots.append(path)
 
@@ -146,8 +149,8 @@ class Checkpoint:
             for copy in copies:
                 if groups and copies[copy] is None and hosts.is_first_host():
                     # A full disk must not stop the other copy from being used.
-                    with contextlib.suppress(OSError):
-                        write_atomically(copy, _twin(copy).read_bytes())
+                    with contextlib.suppress(OSError), drafted(copy) as draft:
+                        draft.write_bytes(_twin(copy).read_bytes())
         self._saved |= self.results.done
         share = hosts.share(self._saved.shape) & ~self._saved
         for path in sorted(self.folder.glob("unfinished-*.npz")):

@@ -14,6 +14,7 @@ from matplotlib.figure import Figure
 from jaxucb.experiments.drawing import grid_of_axes, legend_beside, line_styles
 from jaxucb.experiments.plots import plot_regret
 from jaxucb.experiments.summaries import Table, rounded, summary
+from jaxucb.files import drafted
 
 _DEFAULT_FOLDER = "jaxucb-results"
 _OUTPUTS = ("results*.nc", "summary.csv", "summary.tex", "regret.png", "regret.pdf")
@@ -67,8 +68,8 @@ def report(folder: Path, results: Mapping[str, xr.Dataset], metric: str, loglog:
     brief = table.drop(columns=[name for name in _FAULTS if not table[name].any()])
     _save(folder / "summary.tex", brief.to_latex)
     figure = _figure(list(results.values()), metric, loglog)
-    for name in ("regret.png", "regret.pdf"):
-        _save(folder / name, figure.savefig, dpi=150)
+    for kind in ("png", "pdf"):
+        _save(folder / f"regret.{kind}", figure.savefig, format=kind, dpi=150)
     print(f"\n{metric}: the mean over seeds, its 95% interval from low to high, and quantiles")
     for mdp, rows in brief.groupby(level="mdp", sort=False):
         text = rows.droplevel("mdp").rename_axis(None).to_string(float_format=rounded)
@@ -89,11 +90,6 @@ def _figure(results: list[xr.Dataset], metric: str, loglog: bool) -> Figure:
 
 def _save(path: Path, write: Callable[..., Any], **options: Any) -> None:
     """Write a whole file under a name that nothing else has."""
-    draft = path.with_name(f".draft-{path.name}")
-    try:
+    with drafted(path, overwrite=False) as draft:
         write(draft, **options)
-        path.touch(exist_ok=False)
-        draft.replace(path)
-    finally:
-        draft.unlink(missing_ok=True)
     print(f"Saved {path}")

@@ -45,7 +45,7 @@ def sweeps(monkeypatch):
 
 @pytest.fixture
 def no_drawing(monkeypatch):
-    monkeypatch.setattr(reports.Figure, "savefig", lambda self, path, dpi: path.touch())
+    monkeypatch.setattr(reports.Figure, "savefig", lambda self, path, **options: path.touch())
 
 
 def command(line=""):
