@@ -16,8 +16,8 @@ import platformdirs
 
 from jaxucb import envs
 from jaxucb.experiments import hosts, words
+from jaxucb.experiments.entries import is_family
 from jaxucb.experiments.reports import claimed_folder, report
-from jaxucb.experiments.study import is_family
 from jaxucb.experiments.sweeping import sweep
 from jaxucb.simulation.budget import recorded_points
 from jaxucb.version import __version__

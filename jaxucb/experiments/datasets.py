@@ -98,7 +98,7 @@ def _labels(study: Study) -> dict[str, Any]:
     return {
         "agent": [entrant.label for entrant in entrants],
         "algorithm": ("agent", [entrant.algorithm for entrant in entrants]),
-        "settings": ("agent", [json.dumps(describe(entrant.agent)) for entrant in entrants]),
+        "settings": ("agent", [json.dumps(entrant.settings) for entrant in entrants]),
         "mdp": [model.name for model in models],
         "fingerprint": ("mdp", [model.fingerprint for model in models]),
         "horizon": ("mdp", [model.environment.horizon or 0 for model in models]),

@@ -9,10 +9,10 @@ import itertools
 import math
 import os
 from collections.abc import Iterator
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
-from jax._src.distributed import global_state
 
 from jaxucb.experiments.archives import pack, unpack
 from jaxucb.experiments.fingerprints import digest
@@ -23,6 +23,21 @@ from jaxucb.experiments.study import Study
 _PIECE_BYTES = 2**21
 _POLL_MILLISECONDS = 1000
 _exchanges = itertools.count()
+
+
+class _Job(NamedTuple):
+    client: Any = None
+    process_id: int = 0
+    num_processes: int = 1
+
+
+def _job() -> _Job:
+    if not jax.distributed.is_initialized():
+        return _Job()
+    # JAX has no public way to the store. Imported here, a change in it spares a single machine.
+    from jax._src.distributed import global_state
+
+    return _Job(global_state.client, global_state.process_id, global_state.num_processes)
 
 
 def join_hosts() -> bool:
@@ -50,13 +65,13 @@ def join_hosts() -> bool:
 
 def is_first_host() -> bool:
     """Whether this is the job's first process, or its only one."""
-    return global_state.process_id == 0
+    return _job().process_id == 0
 
 
 def share(shape: tuple[int, ...]) -> np.ndarray:
     """The [agent, model, seed] mask of the runs that this process is to provide."""
-    owners = np.arange(math.prod(shape)).reshape(shape) % global_state.num_processes
-    return np.asarray(owners == global_state.process_id)
+    owners = np.arange(math.prod(shape)).reshape(shape) % _job().num_processes
+    return np.asarray(owners == _job().process_id)
 
 
 @contextlib.contextmanager
@@ -74,19 +89,19 @@ def together() -> Iterator[None]:
 
 def require_same(study: Study) -> None:
     """Refuse to merge the runs of processes that were given different studies."""
-    if global_state.num_processes > 1:
+    if _job().num_processes > 1:
         order = [entrant.label for entrant in study.entrants], [m.name for m in study.models]
         own = digest([identity(study, study.traces), order, study.seeds.tolist()]).encode()
         if others := [host for host, theirs in _exchange(own) if theirs != own]:
             raise ValueError(
                 "every process must sweep the same agents, models, seeds and budget with the same "
-                f"versions, but process {others[0]} differs from process {global_state.process_id}"
+                f"versions, but process {others[0]} differs from process {_job().process_id}"
             )
 
 
 def merge(results: Results) -> None:
     """Give every process the runs of all."""
-    if global_state.num_processes > 1:
+    if _job().num_processes > 1:
         for _, content in _exchange(pack({}, results.groups(share(results.done.shape)))):
             for group in unpack(content)[1]:
                 results.add(group)
@@ -94,9 +109,9 @@ def merge(results: Results) -> None:
 
 def _exchange(message: bytes) -> Iterator[tuple[int, bytes]]:
     """Send a message to every other process, and yield each one's in turn."""
-    client, own, topic = global_state.client, global_state.process_id, f"jaxucb/{next(_exchanges)}"
-    others = [host for host in range(global_state.num_processes) if host != own]
-    if client is None or not others:
+    (client, own, processes), topic = _job(), f"jaxucb/{next(_exchanges)}"
+    others = [host for host in range(processes) if host != own]
+    if not others:
         return
 
     def receive(key: str) -> bytes:

@@ -17,8 +17,8 @@ def identity(study: Study, cells: Iterable[Cell]) -> dict[str, Any]:
     for cell in cells:
         entrant, model = study.entrants[cell[0]], study.models[cell[1]]
         if entrant.label not in agents:
-            agents[entrant.label] = {"settings": describe(entrant.agent), "code": {}}
-        agents[entrant.label]["code"][model.name] = study.traces[cell].code
+            agents[entrant.label] = {"settings": entrant.settings, "code": {}}
+        agents[entrant.label]["code"][model.name] = study.code(cell)
         if model.name not in mdps:
             points = model.points.tolist()
             record = f"{len(points)} points from step {points[0]} (#{digest(points)})"

@@ -40,19 +40,20 @@ def size_in_bytes(tree: Any) -> int:
 
 def to_host(leaf: Any) -> np.ndarray:
     """A leaf as a NumPy array; a random key as its words."""
-    return np.asarray(jax.random.key_data(leaf) if _is_key(leaf) else leaf)
+    return np.asarray(jax.random.key_data(leaf) if is_key(leaf) else leaf)
 
 
 def from_host(template: Any, arrays: Mapping[str, np.ndarray]) -> Any:
     """The pytree like `template` whose `named_leaves`, on the host, are `arrays`."""
     leaves = [
         jax.random.wrap_key_data(jnp.asarray(arrays[name]), impl=jax.random.key_impl(leaf))
-        if _is_key(leaf)
+        if is_key(leaf)
         else arrays[name]
         for name, leaf in named_leaves(template).items()
     ]
     return jax.tree.unflatten(jax.tree.structure(template), leaves)
 
 
-def _is_key(leaf: Any) -> bool:
+def is_key(leaf: Any) -> bool:
+    """Whether a leaf holds typed random keys."""
     return isinstance(leaf, jax.Array) and jnp.issubdtype(leaf.dtype, jax.dtypes.prng_key)

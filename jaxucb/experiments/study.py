@@ -1,37 +1,22 @@
-"""The arguments of a sweep, checked and traced. Nothing here computes a run."""
+"""A sweep's agents x models, traced. Nothing here computes a run."""
 
-import collections
-import contextlib
 import dataclasses
 import functools
-import inspect
-from collections.abc import Callable, Hashable, Iterator, Mapping
-from typing import Any, NamedTuple
+from collections.abc import Hashable
+from typing import Any
 
 import jax
 import numpy as np
 from jax import Array
 
-from jaxucb.agents.parts import Outlook
 from jaxucb.agents.protocol import Agent
-from jaxucb.checks import is_traced, whole_number
-from jaxucb.experiments.fingerprints import (
-    describe,
-    digest,
-    has_users_code,
-    is_built_in,
-    program_digest,
-    spell,
-)
-from jaxucb.experiments.grids import Grid, labelled
+from jaxucb.experiments.entries import Model as Model
+from jaxucb.experiments.entries import blaming, read_entrants, read_models, read_seeds
+from jaxucb.experiments.entries import model_key as model_key
+from jaxucb.experiments.fingerprints import describe, digest, has_users_code, program_digest
 from jaxucb.experiments.leaves import abstract, named_leaves, signature
-from jaxucb.pytree import PyTree
-from jaxucb.simulation import Environment, Result, State, advance, prepare, start
-from jaxucb.simulation.budget import recorded_points
-from jaxucb.simulation.environment import preparer
-
-_LARGEST_SEED = 2**32 - 1
-_MODEL_STREAM = 0x6D6470
+from jaxucb.experiments.promotion import computes_alike, float_twins
+from jaxucb.simulation import Environment, Result, State, advance, start
 
 RESERVED_NAMES = frozenset(
     {"agent", "mdp", "seed", "step", "state", "action"}
@@ -48,59 +33,6 @@ a helper had changed. Each study traces such code afresh, and compiles it under 
 
 Cell = tuple[int, int]
 """The positions of an agent and of a model in a study."""
-
-
-def model_key(seed: Any) -> Array:
-    """The key that `sweep` gives a function in `mdps` for `seed`: independent of the run's."""
-    return jax.random.fold_in(jax.random.key(seed), _MODEL_STREAM)
-
-
-class Entrant(NamedTuple):
-    """An agent, its label, the name it was entered under, and its place in a grid."""
-
-    label: str
-    algorithm: str
-    choice: dict[str, Any]
-    agent: Agent
-
-
-@dataclasses.dataclass(frozen=True, eq=False)
-class Model:
-    """An entry of `mdps`.
-
-    Attributes:
-        source: the model, or the function of a key that draws one.
-        environment: the shapes of the prepared model.
-        points: the steps at which its runs are recorded.
-        code: the digest of the function that draws it; None for a model that all seeds share.
-    """
-
-    name: str
-    source: Any
-    environment: Environment
-    points: np.ndarray
-    code: str | None
-
-    @property
-    def drawn(self) -> bool:
-        """Whether each seed has a model of its own."""
-        return self.code is not None
-
-    @property
-    def budget(self) -> int:
-        """The steps in each run."""
-        return int(self.points[-1])
-
-    @functools.cached_property
-    def description(self) -> dict[str, str]:
-        """Its fields: their values if it is shared, and their shapes if it is drawn."""
-        known = self.environment if self.drawn else self.source
-        return describe(known.model if isinstance(known, Environment) else known)
-
-    @property
-    def fingerprint(self) -> str:
-        """A digest of its tables, or of the function that draws them."""
-        return digest([self.description, self.code])
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -140,17 +72,19 @@ def variables(result: Result) -> dict[str, Any]:
 
 
 class Study:
-    """Agents x models x seeds. Constructing one raises `ValueError` for whatever cannot run."""
+    """Agents x models x seeds. Constructing one raises `ValueError` for whatever cannot run.
+
+    Attributes:
+        traces: the program that computes each cell. Cells that can share one do.
+    """
 
     def __init__(
         self, agents: Any, mdps: Any, seeds: Any, budget: tuple[Any, Any, Any], observers: Any
     ) -> None:
-        self.entrants = _entrants(agents)
-        self.seeds = _seeds(seeds)
+        self.entrants = read_entrants(agents)
+        self.seeds = read_seeds(seeds)
         self.observers = observers
-        self.models = [
-            _model(name, source, budget) for name, source in _by_name("mdps", mdps, "mdp").items()
-        ]
+        self.models = read_models(mdps, budget)
         self.traces: dict[Cell, Trace] = {}
         known: dict[Hashable, Trace] = {}
         unseen = object()
@@ -159,116 +93,35 @@ class Study:
             shape = signature(model.environment), model.points.tobytes()
             for a, entrant in enumerate(self.entrants):
                 if (structures[a], shape) not in known:
-                    with blaming(f"agent {entrant.label!r} on mdp {model.name!r}"):
+                    with blaming(self.title((a, m))):
                         known[structures[a], shape] = _trace(
                             entrant.agent, model, observers, unseen
                         )
                 self.traces[a, m] = known[structures[a], shape]
+        self._own_traces = dict(self.traces)
+        self._promote_whole_numbers()
+
+    def _promote_whole_numbers(self) -> None:
+        """Let an agent with a 1 where another has 0.1 use its programs, if that changes nothing."""
+        models = range(len(self.models))
+
+        @functools.cache
+        def alike(own: Trace, other: Trace) -> bool:
+            shapes = {signature((trace.state, trace.variables)) for trace in (own, other)}
+            return len(shapes) == 1 and computes_alike(own.program, other.program)
+
+        for a, twin, other in float_twins([entrant.agent for entrant in self.entrants]):
+            if all(alike(self.traces[a, m], self.traces[other, m]) for m in models):
+                self.entrants[a] = self.entrants[a]._replace(agent=twin)
+                self.traces |= {(a, m): self.traces[other, m] for m in models}
+
+    def code(self, cell: Cell) -> str:
+        """A digest of a cell's code, which does not depend on the rest of the study."""
+        return self._own_traces[cell].code
 
     def title(self, cell: Cell) -> str:
         """What messages call a cell."""
         return f"agent {self.entrants[cell[0]].label!r} on mdp {self.models[cell[1]].name!r}"
-
-
-@contextlib.contextmanager
-def blaming(culprit: str) -> Iterator[None]:
-    """A block whose `ValueError`s start with the culprit's name."""
-    try:
-        yield
-    except ValueError as error:
-        raise ValueError(f"{culprit}: {error}") from error
-
-
-def _by_name(what: str, entries: Any, default: str) -> Mapping[str, Any]:
-    if type(entries) in (list, tuple, set):
-        raise ValueError(f"{what} must be a dict by name, not a {type(entries).__name__}")
-    if not isinstance(entries, Mapping):
-        return {default: entries}
-    if not entries:
-        raise ValueError(f"{what} is empty")
-    for name in entries:
-        if not isinstance(name, str) or not name or "\0" in name:
-            raise ValueError(f"the names in {what} must be text, not {name!r}")
-    return entries
-
-
-def _entrants(agents: Any) -> list[Entrant]:
-    name = getattr(agents, "name", None)
-    default = name if isinstance(name, str) else type(agents).__name__.lower()
-    entrants = []
-    for algorithm, entry in _by_name("agents", agents, default).items():
-        for choice, agent in entry.members if isinstance(entry, Grid) else [({}, entry)]:
-            if not isinstance(agent, Agent):
-                raise ValueError(
-                    f"agent {algorithm!r} must be a jaxucb.Agent or a grid of them, "
-                    f"not {type(agent).__name__}{_agent_hint(agent)}"
-                )
-            entrants.append(Entrant(labelled(algorithm, choice), algorithm, choice, agent))
-    _require_distinct("agent", [entrant.label for entrant in entrants])
-    return entrants
-
-
-def _agent_hint(entry: Any) -> str:
-    if isinstance(entry, Outlook):
-        return ": give it a planner, as in parts.ModelBased(bonus, parts.BackwardInduction())"
-    return ": call it to make one" if callable(entry) else ""
-
-
-def _seeds(seeds: Any) -> np.ndarray:
-    if np.ndim(seeds) == 0:
-        return np.arange(whole_number("seeds", seeds, most=_LARGEST_SEED))
-    numbers = [whole_number("a seed", seed, 0, _LARGEST_SEED) for seed in seeds]
-    if not numbers:
-        raise ValueError("seeds is empty")
-    _require_distinct("seed", numbers)
-    return np.array(numbers, np.int64)
-
-
-def _require_distinct(what: str, values: list[Any]) -> None:
-    value, times = collections.Counter(values).most_common(1)[0]
-    if times > 1:
-        raise ValueError(f"{what} {value!r} is listed {times} times")
-
-
-def _model(name: str, source: Any, budget: tuple[Any, Any, Any]) -> Model:
-    with blaming(f"mdp {name!r}"):
-        model, code = source, None
-        if hasattr(source, "observation_space"):
-            raise ValueError("import a Gymnasium environment first, with jaxucb.from_gymnasium")
-        if callable(source) and not isinstance(source, PyTree):
-            model, code = _trace_drawing(source)
-            if code != _trace_drawing(source)[1]:
-                raise ValueError("the function must take all its randomness from its key")
-        # Called directly, `prepare` refuses a non-model in plainer words than tracing would.
-        if prepare.dispatch(type(model)) is prepare.dispatch(object):
-            prepare(model)
-        environment = jax.eval_shape(preparer(model) if code is None else prepare, model)
-        return Model(name, source, environment, recorded_points(environment.horizon, *budget), code)
-
-
-def is_family(recipe: Callable[..., Any]) -> bool:
-    """Whether a built-in environment is drawn from a key."""
-    return "key" in inspect.signature(recipe).parameters
-
-
-def _trace_drawing(draw: Callable[[Array], Any]) -> tuple[Any, str]:
-    """The shapes of the model that `draw` returns, and the digest of its code."""
-
-    if is_built_in(draw) and not is_family(draw):
-        raise ValueError(f"{spell(draw)} does not draw a model from a key: call it to make one")
-
-    # A new function each time, since JAX would reuse a trace made before a global changed.
-    def drawn(seed: Array) -> Any:
-        model = draw(model_key(seed))
-        if not is_traced(model):
-            raise ValueError("the function must return a model that it draws from its key")
-        return model
-
-    try:
-        program, model = jax.make_jaxpr(drawn, return_shape=True)(np.uint32(0))
-    except jax.errors.JAXTypeError as error:
-        raise ValueError(f"the function must work under jax.jit: {error}") from error
-    return model, program_digest(program)
 
 
 def _trace(agent: Agent, model: Model, observers: Any, unseen: Hashable) -> Trace:

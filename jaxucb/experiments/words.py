@@ -16,8 +16,8 @@ import jax
 from jaxucb import agents, envs
 from jaxucb.checks import whole_number
 from jaxucb.envs.npz import require_valid
+from jaxucb.experiments.entries import blaming, is_family
 from jaxucb.experiments.grids import grid, labelled
-from jaxucb.experiments.study import blaming, is_family
 from jaxucb.mdp import MDP
 
 _CONSTANTS = {"true": True, "false": False, "none": None}

@@ -8,8 +8,10 @@ import pytest
 import xarray as xr
 
 import jaxucb
+from jaxucb import parts
 from jaxucb.experiments import hardware, kernels, scheduling, sweeping
-from jaxucb.experiments.study import model_key
+from jaxucb.experiments.entries import model_key
+from jaxucb.experiments.study import Study
 from jaxucb.simulation import Account, Environment, Totals
 from tests.experiments import studies
 from tests.experiments.studies import assert_is_run, learner, river, sweep
@@ -68,6 +70,53 @@ def test_a_grid_compiles_once_and_round_trips(tmp_path, kernels_used):
     assert (data.format_version, data.jax_version, data.device) == (1, jax.__version__, "cpu")
     data.to_netcdf(tmp_path / "data.nc", engine="h5netcdf")
     xr.testing.assert_identical(xr.load_dataset(tmp_path / "data.nc"), data)
+
+
+class Shrinking(parts.Bonus):
+    scale: float
+
+    def bonus(self, evidence, values):
+        return self.scale / jnp.sqrt(evidence.n)
+
+
+class Overflowing(Shrinking):
+    def bonus(self, evidence, values):
+        return self.scale * 2**30 * 4 / evidence.n
+
+
+def scaled(kind, scales):
+    return jaxucb.grid(
+        lambda scale: parts.ModelBased(kind(scale), parts.BackwardInduction()), scale=scales
+    )
+
+
+@pytest.mark.parametrize(("kind", "programs"), [(Shrinking, 1), (Overflowing, 2)])
+def test_an_integer_among_floats_shares_their_program_if_that_changes_nothing(kind, programs):
+    study = Study(scaled(kind, [1, 0.1]), river(), 1, (None, 60, 4), None)
+    assert len(set(study.traces.values())) == programs
+
+
+@pytest.mark.slow
+def test_an_integer_among_floats_keeps_its_runs_and_its_checkpoint(tmp_path, kernels_used):
+    alone = sweep(scaled(Shrinking, [1]), checkpoint=tmp_path)
+    kernels_used.clear()
+    grid = scaled(Shrinking, [1, 0.1])
+    both = sweep(grid, seeds=6, checkpoint=tmp_path)
+    assert len({kernel.advance for kernel in kernels_used}) == 1
+    xr.testing.assert_identical(both.isel(agent=[0], seed=slice(5)), alone)
+    assert_is_run(both.isel(agent=0, mdp=0), grid.members[0][1], river(), 5, **BUDGET)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ({"seeds": [jax.random.key(0)]}, "not keys"),
+        ({"mdps": jaxucb.envs.dirichlet}, "just a key .*'states'.*functools.partial"),
+    ],
+)
+def test_keys_for_seeds_and_a_family_without_sizes_are_explained(arguments, message):
+    with pytest.raises(ValueError, match=message):
+        sweep(**arguments)
 
 
 def test_new_seeds_and_settings_do_not_compile_again(caplog):
