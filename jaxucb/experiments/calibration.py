@@ -33,6 +33,7 @@ class Calibration:
         search, check: the trials on the first seeds and on the fresh ones, with a row for each
             (scale, mdp): `runs`, the `failures` among them, their `fraction` and its interval `low`
             to `high`, and the mean `regret`.
+        delta, confidence: as they were given.
     """
 
     scale: float
@@ -40,6 +41,8 @@ class Calibration:
     confirmed: bool
     search: Table = dataclasses.field(repr=False)
     check: Table = dataclasses.field(repr=False)
+    delta: float = dataclasses.field(repr=False)
+    confidence: float = dataclasses.field(repr=False)
 
 
 def calibrate(
@@ -64,7 +67,8 @@ def calibrate(
     if, in each entry of `mdps`, the whole Clopper-Pearson interval of that fraction is at most
     `delta`. The search goes down from the largest scale to the first that does not pass, tries more
     in that gap, and checks its answer on seeds that it has not seen. The answer holds for these
-    models and this length of run only. It raises `ValueError` if even the largest scale fails.
+    models and this length of run only. It warns if the check fails, and raises `ValueError` if even
+    the largest scale does.
 
     Args:
         recipe: makes an agent as `recipe(scale=...)`. Fix its other arguments, its own `delta`
@@ -112,7 +116,14 @@ def calibrate(
         scale = _smallest_passing(search, delta)
     check = trial([scale], range(seeds, seeds + fresh_seeds))
     confirmed = bool((check["high"] <= delta).all())
-    return Calibration(scale, recipe(scale=scale), confirmed, Table(search), Table(check))
+    if not confirmed:
+        warnings.warn(
+            f"scale {scale:g} is not confirmed: on fresh seeds, {_worst_trial(check, delta)}. "
+            "Give more seeds, or take a larger scale",
+            stacklevel=2,
+        )
+    agent = recipe(scale=scale)
+    return Calibration(scale, agent, confirmed, Table(search), Table(check), delta, confidence)
 
 
 def binomial_interval(count: Any, trials: int, confidence: float) -> tuple[np.ndarray, np.ndarray]:
@@ -153,10 +164,17 @@ def _smallest_passing(search: pd.DataFrame, delta: float) -> float:
     scales = search.index.get_level_values("scale").to_numpy()
     largest_failing = scales[search["high"] > delta].max(initial=0)
     if largest_failing == scales.max():
-        worst = search[scales == largest_failing].sort_values("high").iloc[-1]
         raise ValueError(
-            f"at {largest_failing:g}, the largest of the scales, {worst['failures']:,.0f} of "
-            f"{worst['runs']:,.0f} runs fail on mdp {worst.name[1]!r}, which does not show a "
-            f"fraction of at most delta={delta:g}: give larger scales, or more seeds"
+            f"at {largest_failing:g}, the largest of the scales, "
+            f"{_worst_trial(search[scales == largest_failing], delta)}: "
+            "give larger scales, or more seeds"
         )
     return float(scales[scales > largest_failing].min())
+
+
+def _worst_trial(trials: pd.DataFrame, delta: float) -> str:
+    worst = trials.sort_values("high").iloc[-1]
+    return (
+        f"{worst['failures']:,.0f} of {worst['runs']:,.0f} runs fail on mdp {worst.name[1]!r}, "
+        f"which does not show a fraction of at most delta={delta:g}"
+    )

@@ -33,6 +33,12 @@ class Panel:
     not_converged: np.ndarray | None
     chosen: list[str] | None
 
+    @property
+    def unconverged_agents(self) -> list[str]:
+        """Those with a run that is not known to have converged."""
+        counts = 0 if self.not_converged is None else self.not_converged
+        return [self.agents[agent] for agent in np.flatnonzero(counts)]
+
     def at(self, step: Any) -> tuple[int, np.ndarray]:
         """A recorded step, by default the last, and the [agent, seed] values there in float64."""
         step = int(self.steps[-1]) if step is None else whole_number("step", step, least=0)

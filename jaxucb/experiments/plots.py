@@ -1,4 +1,4 @@
-"""Figures of a sweep's result, with a panel for each model."""
+"""Figures of a sweep's result or a calibration's, with a panel for each model."""
 
 import collections
 from collections.abc import Mapping, Sequence
@@ -14,6 +14,8 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.ticker import MaxNLocator
 
+from jaxucb.checks import one_of
+from jaxucb.experiments.calibration import Calibration
 from jaxucb.experiments.drawing import (
     add_legend,
     add_notes,
@@ -47,6 +49,8 @@ def plot_regret(
     confidence: float = 0.95,
     quantiles: Sequence[float] | None = None,
     loglog: bool = False,
+    xscale: str | None = None,
+    yscale: str | None = None,
     styles: Styles | None = None,
     ax: Any = None,
 ) -> Figure:
@@ -58,11 +62,15 @@ def plot_regret(
         confidence: the level of the band, a Student t interval for the mean at each step.
         quantiles: two levels, such as (0.1, 0.9), for a band of the runs' spread instead.
         loglog: whether both axes are logarithmic.
+        xscale, yscale: "linear", "log" or "symlog", for one axis, whatever `loglog` says.
         styles: by agent, options of `Axes.plot` that replace the defaults.
         ax: the Axes to draw on, one for each mdp. By default those of a new pyplot figure.
     """
     if quantiles is not None and np.shape(quantiles) != (2,):
         raise ValueError(f"quantiles must be two levels, such as (0.1, 0.9), not {quantiles!r}")
+    both = "log" if loglog else None
+    xscale, yscale = _scale("xscale", xscale) or both, _scale("yscale", yscale) or both
+    by_ratio = xscale in ("log", "symlog")
     models = panels(data, metric)
     curves = [[_curve(runs, confidence, quantiles) for runs in panel.values] for panel in models]
     figure, all_axes = axes_for(ax, len(models))
@@ -70,15 +78,13 @@ def plot_regret(
     for axes, panel, bands in zip(all_axes, models, curves, strict=True):
         notes = _faults(panel, panel.values)
         for a, (agent, (mean, low, high)) in enumerate(zip(panel.agents, bands, strict=True)):
-            marks = {"markevery": marked_points(panel.steps, (a + 0.5) / len(bands), loglog)}
+            marks = {"markevery": marked_points(panel.steps, (a + 0.5) / len(bands), by_ratio)}
             options: dict[str, Any] = {"label": plain(_label(models, a))} | marks | looks[agent]
             (line,) = axes.plot(panel.steps, mean, **options)
             axes.fill_between(panel.steps, low, high, color=line.get_color(), **_BAND)
-            if loglog and (mean <= 0).any():
-                notes.append(f"{agent}: means of 0 or less are off the scale")
-        if loglog:
-            axes.set(xscale="log", yscale="log")
-        else:
+        _set_scales(axes, xscale, yscale)
+        notes += _off_scale(axes, panel.agents, [mean for mean, _, _ in bands])
+        if axes.get_xscale() == "linear":
             axes.xaxis.set_major_locator(MaxNLocator(5, steps=[1, 2, 2.5, 5, 10], integer=True))
         _describe(axes, panel, "Steps", _title(metric), confidence, quantiles)
         add_notes(axes, notes)
@@ -94,6 +100,8 @@ def plot_sensitivity(
     step: int | None = None,
     confidence: float = 0.95,
     log: bool | None = None,
+    xscale: str | None = None,
+    yscale: str | None = None,
     styles: Styles | None = None,
     ax: Any = None,
 ) -> Figure:
@@ -107,8 +115,12 @@ def plot_sensitivity(
         step: a recorded step; by default each model's last.
         log: whether its axis is logarithmic, but for a linear stretch that reaches a value of 0.
             By default, if its values span a factor of 10.
+        xscale, yscale: as for `plot_regret`. An `xscale` overrides `log`.
         metric, confidence, styles, ax: as for `plot_regret`; `styles` goes by the legend's names.
     """
+    if _scale("xscale", xscale):
+        log = xscale != "linear"
+    yscale = _scale("yscale", yscale)
     data = restored(data)
     if CHOSEN in data.coords:
         raise ValueError("tuned data has one setting of each algorithm: plot the result of sweep")
@@ -143,7 +155,9 @@ def plot_sensitivity(
                 (line,) = axes.plot([0, 1], [mean, mean], **across, **options)
                 axes.fill_between([0, 1], low, high, color=line.get_color(), **across, **_BAND)
         _describe(axes, panel, parameter, f"{_title(metric)} at step {at:,}", confidence, None)
-        add_notes(axes, _faults(panel, values[..., None]))
+        _set_scales(axes, None, yscale)
+        hidden = _off_scale(axes, panel.agents, interval[0])
+        add_notes(axes, _faults(panel, values[..., None]) + hidden)
     add_legend(figure, all_axes, callers=ax is not None)
     return figure
 
@@ -178,6 +192,62 @@ def plot_visits(data: xr.Dataset, *, log: bool = True, ax: Any = None) -> Figure
         figure.set_figwidth(figure.get_figwidth() + columns * names / figure.dpi)
         figure.set_figheight(max(figure.get_figheight(), rows * (1 + _ROW_INCHES * len(agents))))
     return figure
+
+
+def plot_calibration(
+    found: Calibration | Mapping[str, Calibration], *, styles: Styles | None = None, ax: Any = None
+) -> Figure:
+    """The fraction of runs that fail at each scale tried, in its interval, against `delta`.
+
+    A star marks the scale found, at its fraction on the fresh seeds.
+
+    Args:
+        found: the result of `calibrate`, or a dict of them by name, for the same models.
+        styles, ax: as for `plot_regret`.
+    """
+    named = found if isinstance(found, Mapping) else {"Search": found}
+    if not named or not all(isinstance(entry, Calibration) for entry in named.values()):
+        raise ValueError("found must be the result of calibrate, or a dict of them by name")
+    first, *others = named.values()
+    mdps = first.check.index.unique("mdp").tolist()
+    if any(set(other.check.index.unique("mdp")) != set(mdps) for other in others):
+        raise ValueError("calibrations that share a figure must be for the same mdps")
+    levels = " or ".join(dict.fromkeys(f"{100 * each.confidence:g}%" for each in named.values()))
+    figure, all_axes = axes_for(ax, len(mdps))
+    looks = _styles(list(named), styles, all_axes)
+    for axes, mdp in zip(all_axes, mdps, strict=True):
+        for name, each in named.items():
+            trials, fresh = each.search.xs(mdp, level="mdp"), each.check.loc[each.scale, mdp]
+            options: dict[str, Any] = {"label": plain(name)} | looks[name]
+            color = axes.plot(trials.index, trials["fraction"], **options)[0].get_color()
+            axes.fill_between(trials.index, trials["low"], trials["high"], color=color, **_BAND)
+            verdict = "confirmed" if each.confirmed else "not confirmed"
+            label = plain(f"{name}: {each.scale:.3g}, {verdict}")
+            axes.plot(each.scale, fresh["fraction"], "*", color=color, markersize=14, label=label)
+        for delta in dict.fromkeys(each.delta for each in named.values()):
+            axes.axhline(delta, color="0.5", linewidth=1, label=f"delta = {delta:g}")
+        up = plain(f"Fraction of runs that fail\n({levels} interval)")
+        axes.set(title=plain(mdp), xlabel="scale", xscale="log", ylabel=up)
+        axes.grid(True, alpha=0.25)
+    add_legend(figure, all_axes, callers=ax is not None)
+    return figure
+
+
+def _scale(name: str, scale: Any) -> str | None:
+    return one_of(name, scale, (None, "linear", "log", "symlog"))
+
+
+def _set_scales(axes: Axes, xscale: str | None, yscale: str | None) -> None:
+    """Scale the axes, leaving a caller's own as they are unless asked."""
+    axes.set(**{name: scale for name, scale in (("xscale", xscale), ("yscale", yscale)) if scale})
+
+
+def _off_scale(axes: Axes, agents: list[str], means: Any) -> list[str]:
+    return [
+        f"{agent}: means of 0 or less are off the scale"
+        for agent, mean in zip(agents, means, strict=True)
+        if axes.get_yscale() == "log" and np.any(mean <= 0)
+    ]
 
 
 def _curve(runs: np.ndarray, confidence: float, quantiles: Any) -> tuple[np.ndarray, ...]:

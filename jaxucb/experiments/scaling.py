@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import xarray as xr
-from scipy.special import ndtr, stdtrit
+from scipy.special import stdtrit
 
 from jaxucb.checks import real_number, whole_number
 from jaxucb.experiments.panels import Panel, panels, restored
@@ -28,10 +28,11 @@ def fit_scaling(
 ) -> Table:
     """Fit  mean metric = coefficient * size^exponent  by least squares on the logarithms.
 
-    The interval is a percentile bootstrap, widened for few seeds as Student's is. It resamples
+    The interval is Student's t interval, with a bootstrap's standard error. That resamples
     whole seeds, so it allows for the dependence along a curve and between models. It covers only
     the seeds' noise: see `misfit` for whether the means follow a power law at all. Where a mean is
-    not positive and finite the fit is NaN, with a warning.
+    not positive and finite the fit is NaN, with a warning. Runs that did not converge are included,
+    with a warning too.
 
     Args:
         data: the result of `sweep` or `tune`, or a selection from it.
@@ -61,7 +62,10 @@ def fit_scaling(
         fits = _along_steps(models, confidence, resamples)
     else:
         levels = ["agent", "size"]
-        fits = _across_models(models, _sizes(restored(data), across), step, confidence, resamples)
+        sizes = _sizes(restored(data), across)
+        if "budget" in sizes and not isinstance(across, Mapping):
+            _require_whole_runs(models, sizes["budget"], step)
+        fits = _across_models(models, sizes, step, confidence, resamples)
     index = pd.MultiIndex.from_tuples(list(fits), names=levels)
     table = Table(list(fits.values()), index=index, columns=_COLUMNS)
     unknown = "low" if models[0].values.shape[1] > 1 else "exponent"
@@ -69,6 +73,12 @@ def fit_scaling(
         warnings.warn(
             f"a mean of {metric}, or of a resample, is not positive and finite for {failed}; "
             "later steps, more seeds or gap_regret may help",
+            RuntimeWarning,
+            stacklevel=2,
+        )
+    if doubtful := [(panel.mdp, agent) for panel in models for agent in panel.unconverged_agents]:
+        warnings.warn(
+            f"the fit includes runs that did not converge, for {doubtful}",
             RuntimeWarning,
             stacklevel=2,
         )
@@ -92,6 +102,15 @@ def _across_models(
         for agent, runs in zip(models[0].agents, values, strict=True)
         for name, row in zip(sizes, _fit(runs, sizes, confidence, resamples), strict=True)
     }
+
+
+def _require_whole_runs(models: list[Panel], budgets: np.ndarray, step: Any) -> None:
+    for panel, budget in zip(models, budgets, strict=True):
+        if (read := panel.at(step)[0]) != budget:
+            raise ValueError(
+                f"a fit in budget needs each run's end, but mdp {panel.mdp!r} would be read at "
+                f"step {read:,} of {budget:,.0f}: give no step, and select none"
+            )
 
 
 def _sizes(data: xr.Dataset, across: Any) -> dict[str, Any]:
@@ -130,13 +149,14 @@ def _fit(runs: np.ndarray, sizes: dict[str, Any], confidence: float, resamples: 
     law = log_means @ solver
     misfit = np.abs(np.expm1(log_means - design @ law)).max()
     seeds = len(runs)
-    low = high = np.full_like(law, np.nan)
+    half = np.nan
     if seeds > 1:
-        # Plain percentiles cover too little when there are few seeds.
-        tail = ndtr(np.sqrt(seeds / (seeds - 1)) * stdtrit(seeds - 1, (1 - confidence) / 2))
+        # Percentiles of the resamples would not do: with two seeds, even their extremes cover 50%.
         laws = _log(_resampled_means(runs, resamples)) @ solver
-        low, high = np.quantile(laws, [tail, 1 - tail], axis=0)
-    return np.column_stack(np.broadcast_arrays(law, low, high, np.exp(law[0]), misfit))[1:]
+        error = laws.std(axis=0) * np.sqrt(seeds / (seeds - 1))
+        half = stdtrit(seeds - 1, (1 + confidence) / 2) * error
+    columns = law, law - half, law + half, np.exp(law[0]), misfit
+    return np.column_stack(np.broadcast_arrays(*columns))[1:]
 
 
 def _resampled_means(runs: np.ndarray, resamples: int) -> np.ndarray:

@@ -23,7 +23,8 @@ def tune(
     """Each algorithm at its best setting in each model, on the seeds that did not pick it.
 
     The best setting has the best mean on the tuning seeds; of equals, the first. One with a run
-    there that is not finite is passed over, with a warning.
+    there that is not finite is passed over, with a warning. There is a warning too if a pick rests
+    on runs that did not converge, or lies at an end of its grid, where a better one may lie beyond.
 
     Args:
         data: the result of `sweep`, or a selection from it.
@@ -34,6 +35,7 @@ def tune(
     Returns:
         A dataset like `data`, with an agent for each algorithm and only the other seeds. The label
         of each pick is `chosen`; it and the hyper-parameters are coordinates over (agent, mdp).
+        So is `at_edge`, which is "" or names the ends that a pick is at, as in "least scale".
     """
     data = restored(data)
     if CHOSEN in data.coords:
@@ -46,8 +48,16 @@ def tune(
     algorithms = np.array(by_agent(data, "algorithm" if "algorithm" in data.coords else "agent"))
     names = list(dict.fromkeys(algorithms.tolist()))
     best = np.empty((len(names), len(trials)), int)
+    edges = np.empty(best.shape, object)
     for a, m in np.ndindex(best.shape):
-        best[a, m] = _best(trials[m], np.flatnonzero(algorithms == names[a]), step, maximize)
+        candidates = np.flatnonzero(algorithms == names[a])
+        best[a, m] = _best(trials[m], candidates, step, maximize)
+        edges[a, m] = _edges(data, candidates, int(best[a, m]))
+    if ends := [
+        f"{trials[m].agents[best[a, m]]!r} on mdp {trials[m].mdp!r} has the {edges[a, m]}"
+        for a, m in np.argwhere(edges != "")
+    ]:
+        warnings.warn(f"a wider grid may do better: {'; '.join(ends)}", stacklevel=2)
 
     # xarray cannot pick one agent for each model while it keeps indexes along that axis.
     indexed = [name for name in ("agent", "algorithm", *hyper_parameters(data)) if name in data]
@@ -56,7 +66,9 @@ def tune(
     picked = plain.isel(seed=~tuning).isel(
         agent=xr.Variable(("agent", "mdp"), best), mdp=xr.Variable("mdp", np.arange(len(trials)))
     )
-    picked = picked.assign_coords(agent=names, algorithm=("agent", names))
+    picked = picked.assign_coords(
+        agent=names, algorithm=("agent", names), at_edge=(("agent", "mdp"), edges.astype(str))
+    )
     return picked.assign_attrs(tuned_by=metric, tuning_seeds=int(tuning.sum()))
 
 
@@ -87,4 +99,25 @@ def _best(trial: Panel, candidates: np.ndarray, step: Any, maximize: bool) -> in
             raise ValueError(f"{fault}, which leaves no setting to pick")
         warnings.warn(f"{fault}: passed over", RuntimeWarning, stacklevel=3)
     means = values[sound].mean(axis=1)
-    return int(candidates[sound][means.argmax() if maximize else means.argmin()])
+    best = int(candidates[sound][means.argmax() if maximize else means.argmin()])
+    if trial.agents[best] in trial.unconverged_agents:
+        warnings.warn(
+            f"on mdp {trial.mdp!r}, {trial.agents[best]!r} was picked on runs of which some did "
+            "not converge",
+            RuntimeWarning,
+            stacklevel=3,
+        )
+    return best
+
+
+def _edges(data: xr.Dataset, candidates: np.ndarray, best: int) -> str:
+    """The numeric hyper-parameters in which no candidate lies beyond the best."""
+    ends = []
+    for name in hyper_parameters(data):
+        if data[name].dtype.kind in "iuf":
+            values = np.array(by_agent(data, name))
+            tried, own = values[candidates], values[best]
+            below, above = (tried < own).any(), (tried > own).any()
+            if below != above:
+                ends.append(f"{'greatest' if below else 'least'} {name}")
+    return " and ".join(ends)

@@ -1,11 +1,13 @@
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from matplotlib.figure import Figure
 from scipy import stats
 
 import jaxucb
 from jaxucb import parts
 from jaxucb.experiments.calibration import binomial_interval
+from jaxucb.experiments.plots import plot_calibration
 
 
 class Constant(parts.Bonus):
@@ -49,9 +51,21 @@ def test_it_finds_the_normal_quantile_of_the_noisiest_model():
     assert fresh.runs == 4000
     assert fresh.low < stats.norm.sf(found.scale / 0.1) < fresh.high
 
+    axes = Figure().subplots(1, 2)
+    plot_calibration({"own": found}, ax=axes)
+    curve, star, delta = axes[1].lines
+    np.testing.assert_array_equal(curve.get_data(), [noisy.index, noisy.fraction])
+    assert star.get_xydata().tolist() == [[found.scale, fresh.fraction]]
+    assert (delta.get_ydata()[0], axes[1].get_title()) == (0.1, "noisy")
+    with pytest.raises(ValueError, match="result of calibrate"):
+        plot_calibration(found.search)
+
 
 def test_the_check_uses_other_seeds_and_can_refuse():
-    with pytest.warns(UserWarning, match="try smaller"):
+    with (
+        pytest.warns(UserWarning, match="try smaller"),
+        pytest.warns(UserWarning, match="0.2 is not confirmed: on fresh seeds, . of 72 runs fail"),
+    ):
         found = calibrate(coin(0.1), scales=[0.2], seeds=2000, fresh_seeds=72)
     data = jaxucb.sweep(
         found.agent, coin(0.1), seeds=range(2000, 2072), episodes=2, record=2, progress=False

@@ -64,6 +64,23 @@ def test_a_band_of_quantiles_on_logarithmic_axes():
     assert notes(axes) == ["c: means of 0 or less are off the scale"]
 
 
+def test_each_axis_has_its_own_scale():
+    data = gridded().sel(mdp="x")
+    data["regret"][3] = 0
+
+    def drawn(plot, *arguments, **options):
+        (axes,) = plot(data, *arguments, **options, ax=Figure().subplots()).axes
+        return axes.get_xscale(), axes.get_yscale(), notes(axes)
+
+    hidden = ["p: means of 0 or less are off the scale"]
+    assert drawn(plot_regret, yscale="log") == ("linear", "log", hidden)
+    assert drawn(plot_regret, loglog=True, yscale="symlog") == ("log", "symlog", [])
+    scales = {"xscale": "linear", "yscale": "log"}
+    assert drawn(plot_sensitivity, "scale", **scales) == ("linear", "log", hidden)
+    with pytest.raises(ValueError, match="yscale must be one of"):
+        plot_regret(data, yscale=True)
+
+
 def test_ten_agents_differ_without_colour_even_over_two_calls():
     data, axes = dataset(list("abcdefghij"), ["x"]), Figure().subplots()
     plot_regret(data.isel(agent=slice(4)), ax=axes)
@@ -124,6 +141,7 @@ def test_sensitivity_has_a_line_for_each_other_setting_and_room_for_zero():
     assert [label.get_text() for label in figure.axes[0].get_xticklabels()] == ["paper", "slides"]
 
 
+@pytest.mark.filterwarnings("ignore:a wider grid")
 def test_a_tuned_legend_claims_only_what_holds_in_every_panel():
     data = gridded()
     data["regret"][1, 0] -= 100

@@ -40,7 +40,7 @@ def test_an_exact_law_in_several_sizes():
     assert (alone.exponent, alone.coefficient) == pytest.approx((1, 70 * 10**0.25))
 
 
-@pytest.mark.parametrize("seeds", [8, 60])
+@pytest.mark.parametrize("seeds", [2, 3, 8, 60])
 def test_intervals_cover_the_exponent_as_often_as_they_say(seeds):
     fits = jaxucb.fit_scaling(dataset(root_curves(600, seeds)), confidence=0.9, resamples=500)
     assert ((fits.low < 0.5) & (fits.high > 0.5)).mean() == pytest.approx(0.9, abs=0.04)
@@ -85,6 +85,23 @@ def test_invalid_arguments(arguments, message):
     data = dataset(np.ones((1, 3, 2, 5)), states=[2, 3, 4], actions=[2] * 3, horizon=[0] * 3)
     with pytest.raises(ValueError, match=message):
         jaxucb.fit_scaling(data, **arguments)
+
+
+def test_a_fit_in_budget_is_refused_before_the_ends_of_the_runs():
+    regret = np.sqrt(STEPS) * np.ones((1, 2, 2, 1))
+    regret[:, 0, :, 3:] = np.nan
+    data = dataset(regret, budget=[1000, 10_000])
+    assert jaxucb.fit_scaling(data, "budget").exponent.item() == pytest.approx(0.5)
+    with pytest.raises(ValueError, match="'m0' would be read at step 300 of 1,000"):
+        jaxucb.fit_scaling(data, "budget", step=300)
+    with pytest.raises(ValueError, match="'m1' would be read at step 3,000 of 10,000"):
+        jaxucb.fit_scaling(data.sel(step=slice(3000)), "budget")
+
+
+def test_runs_that_did_not_converge_are_named():
+    converged = ("agent", "mdp", "seed"), [[[True, True]], [[True, False]]]
+    with pytest.warns(RuntimeWarning, match=r"not converge, for \[\('m0', 'a1'\)\]"):
+        jaxucb.fit_scaling(dataset(root_curves(2, 2)).assign(converged=converged))
 
 
 def test_the_uniform_agent_is_linear():

@@ -3,9 +3,9 @@ import pytest
 import xarray as xr
 
 from jaxucb import plot_sensitivity, summary, tune
-from tests.experiments.synthetic import gridded
+from tests.experiments.synthetic import dataset, gridded
 
-pytestmark = pytest.mark.quick
+pytestmark = [pytest.mark.quick, pytest.mark.filterwarnings("ignore:a wider grid")]
 
 
 @pytest.fixture
@@ -48,6 +48,27 @@ def test_the_seeds_step_and_direction_are_the_callers(data):
 def test_it_works_on_selections(data):
     assert picks(data.sel(algorithm="u", mdp="y")) == [0.1]
     assert tune(data.sel(agent="p"))["chosen"].values.tolist() == [["p", "p"]]
+
+
+def test_a_pick_at_an_end_of_its_grid_says_so(data, tmp_path):
+    with pytest.warns(UserWarning, match=r"0\.01\)' on mdp 'x' has the least scale$"):
+        tune(data).to_netcdf(tmp_path / "tuned.nc")
+    edges = xr.load_dataset(tmp_path / "tuned.nc")["at_edge"]
+    assert edges.values.tolist() == [["least scale", ""], ["", ""]]
+
+    grid = {"scale": [1, 1, 2, 2], "depth": [3, 4, 3, 4], "kind": "abab", "fixed": [5] * 4}
+    square = dataset(list("abcd"), ["x"], algorithm="uuuu", **grid)
+    square["regret"][2] -= 100
+    assert tune(square)["at_edge"].item() == "greatest scale and least depth"
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_pick_that_rests_on_unconverged_runs_says_so(data):
+    data["converged"][0, 1, 0] = data["converged"][2, 1, 7] = False
+    tune(data.sel(mdp="y"))
+    data["converged"][2, 1, 0] = False
+    with pytest.warns(RuntimeWarning, match=r"0\.1\)' was picked on runs of which some did not"):
+        tune(data.sel(mdp="y"))
 
 
 def test_a_setting_that_failed_is_passed_over_aloud(data):
