@@ -1,10 +1,12 @@
 """A theorem's bound, drawn over a plot."""
 
+import functools
 import inspect
 import warnings
 from collections.abc import Callable
 from typing import Any
 
+import jax.numpy as jnp
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
@@ -12,11 +14,18 @@ from matplotlib.figure import Figure
 from jaxucb import planning
 from jaxucb.experiments.drawing import add_legend, plain
 from jaxucb.mdp import MDP
-from jaxucb.theory.bounds import ConditionWarning
+from jaxucb.simulation.tabular import spec_of
+from jaxucb.theory.bounds import ConditionWarning, ucbvi_bf_bound, ucbvi_ch_bound, ucrl2_bound
 
 _POINTS = 200
 _COLORS = ("0.25", "0.6", "saddlebrown", "indigo")
 _MARK = "jaxucb-bound"
+# The kinds of reward noise that a theorem rules out, which its formula cannot see.
+_EXCLUDED_NOISES: dict[Any, tuple[str, ...]] = {
+    ucbvi_ch_bound: ("bounded", "gaussian"),
+    ucbvi_bf_bound: ("bounded", "gaussian"),
+    ucrl2_bound: ("gaussian",),
+}
 
 
 def plot_bound(
@@ -31,7 +40,8 @@ def plot_bound(
 
         jaxucb.plot_bound(jaxucb.plot_regret(data, loglog=True), jaxucb.theory.ucrl2_bound, mdp)
 
-    Where the theorem's conditions fail the line is dotted, and the legend says so.
+    Where the theorem's conditions fail the line is dotted, and the legend says so. Given an `mdp`,
+    they include those on its rewards' noise.
 
     Args:
         plot: a figure with one panel, or the Axes of one.
@@ -41,11 +51,15 @@ def plot_bound(
         label: the name in the legend; by default the function's.
     """
     axes = _panel(plot)
+    if isinstance(bound, functools.partial) and not bound.args:
+        arguments, bound = bound.keywords | arguments, bound.func
     if mdp is not None:
         arguments = _sizes(mdp, bound, arguments) | arguments
     steps = _covered_steps(axes)
     values, holds = np.transpose([_evaluate(bound, step, arguments) for step in steps])
     holds = holds.astype(bool)
+    if mdp is not None and spec_of(mdp, jnp.int32(0)).noise in _EXCLUDED_NOISES.get(bound, ()):
+        holds[:] = False
 
     name = plain(getattr(bound, "__name__", "bound") if label is None else label)
     color = _COLORS[

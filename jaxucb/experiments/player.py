@@ -16,8 +16,10 @@ from jaxucb.simulation.budget import recorded_points
 from jaxucb.simulation.driver import checked_agent
 from jaxucb.simulation.loop import Stream, in_precision, plans_at, seed_of, stream_key
 from jaxucb.simulation.tabular import spec_of
+from jaxucb.validation import Validator
 
 _NOISES = (None, "bounded", "gaussian")
+_ROUNDING = 1e-6
 
 
 class Player:
@@ -61,27 +63,27 @@ class Player:
         self._states, actions = whole_number("states", states), whole_number("actions", actions)
         if terminates and (horizon is None or not reward_range[0] <= 0 <= reward_range[1]):
             raise ValueError("terminates needs a horizon, and a reward_range that includes 0")
-        if terminates and available is not None:
-            available = np.vstack([available, np.arange(actions) == 0])
-        size = self._states + terminates
-        # A placeholder model validates the arguments just as a real one would.
+        # A placeholder validates the arguments as a real model would, without its S x A x S table.
         outline = MDP(
-            np.broadcast_to(np.eye(size)[:, None], (size, actions, size)),
-            np.full((size, actions), reward_range[0]),
+            np.ones((1, 1, 1)),
+            np.full((1, 1), reward_range[0]),
             horizon=horizon,
-            available=available,
             noise="bernoulli" if one_of("noise", noise, _NOISES) == "bounded" else noise,
             reward_std=reward_std,
             reward_range=reward_range,
         )
         self._budget = int(recorded_points(outline.horizon, steps, episodes, 1)[-1])
-        spec = spec_of(outline, jnp.int32(self._budget))
+        allowed = Validator(outline.rewards.dtype).available(available, self._states, actions)
+        if terminates:
+            allowed = np.vstack([allowed, (np.arange(actions) == 0) | (available is None)])
+        spec = spec_of(outline, jnp.int32(self._budget)).replace(available=jnp.asarray(allowed))
         self._agent = in_precision(checked_agent(agent), spec.dtype)
         self._spec = spec.replace(side=self._agent.side_information(_Unknown(), _Unknown()))
         self._limits = (
             {} if noise == "gaussian" else {"least": reward_range[0], "most": reward_range[1]}
         )
         self._seed, self._terminates = seed_of(single_key(key)), terminates
+        self._paid: dict[tuple[int, int], float] = {}
         self._pending: tuple[int, int] | None = None
         self.state, self.step = self._agent.init(self._spec), 0
 
@@ -94,6 +96,11 @@ class Player:
     def policy(self) -> np.ndarray:
         """What the agent would play now."""
         return np.asarray(self._agent.policy(self._spec, self.state))
+
+    @property
+    def converged(self) -> bool:
+        """Whether every plan so far reached its tolerance."""
+        return bool(self._agent.converged(self.state))
 
     def act(self, observation: int) -> int:
         """The action to take in state `observation`, after planning if it is time to."""
@@ -111,9 +118,20 @@ class Player:
             raise ValueError("the simulator terminated: make the Player with terminates=True")
         reward = real_number("reward, given reward_range,", reward, **self._limits)
         successor = whole_number("next_observation", next_observation, 0, self._states - 1)
+        if self._spec.noise is None:
+            self._require_same_pay(self._pending, reward)
         self._observe(self._pending, reward, self._states if terminated else successor)
         while terminated and self.stage:
             self._observe((self._states, self._act(self._states)), 0.0, self._states)
+
+    def _require_same_pay(self, pair: tuple[int, int], reward: float) -> None:
+        """Without noise an agent trusts one reward for good, so must not be given another."""
+        first = self._paid.setdefault(pair, reward)
+        if abs(reward - first) > _ROUNDING * (self._limits["most"] - self._limits["least"]):
+            raise ValueError(
+                f"action {pair[1]} in state {pair[0]} paid {first:g} and now {reward:g}, but noise "
+                "is None: make the Player with noise='bounded'"
+            )
 
     def _act(self, observation: int) -> int:
         where = np.array([observation, self.stage, self.step], np.int32)

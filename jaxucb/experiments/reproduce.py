@@ -65,7 +65,9 @@ def report(experiment: Experiment, data: xr.Dataset) -> str:
     """A table of the means beside the published ones, and whether each claimed order holds."""
     rows = []
     for (_, agent), ours in summary(data, experiment.metric).iterrows():
-        row = [agent, f"{_figure(ours['mean'])} ± {_figure(ours['high'] - ours['mean'], 2)}"]
+        row = [agent, _estimate(ours["mean"], ours["high"] - ours["mean"])]
+        if unconverged := ours.get("not_converged"):
+            row[1] += f" (**{unconverged:.0f} not converged**)"
         if agent in experiment.figures:
             published = experiment.figures[agent]
             row += [_figure(published), f"{ours['mean'] / published:.2f}"]
@@ -91,6 +93,14 @@ def _verdict(data: xr.Dataset, metric: str, better: str, worse: str) -> str:
     if lead["difference_low"] > 0:
         return "agrees"
     return "**disagrees**" if lead["difference_high"] < 0 else "**undecided**"
+
+
+def _estimate(mean: float, margin: float) -> str:
+    """Three digits, or as many as reach the margin's first: fewer would move the interval."""
+    digits = 3
+    if abs(mean) > margin > 0:
+        digits = max(digits, 1 + math.floor(math.log10(abs(mean))) - math.floor(math.log10(margin)))
+    return f"{_figure(mean, digits)} ± {_figure(margin, 2)}"
 
 
 def _figure(number: float, digits: int = 3) -> str:

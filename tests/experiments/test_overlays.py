@@ -1,3 +1,5 @@
+import functools
+
 import numpy as np
 import pytest
 import xarray as xr
@@ -50,6 +52,27 @@ def test_the_line_is_dotted_outside_the_conditions(axes):
     np.testing.assert_array_equal(np.isfinite(solid.get_ydata()), steps >= 2000)
     np.testing.assert_array_equal(np.isfinite(dotted.get_ydata()), steps < 2000)
     assert (dotted.get_linestyle(), dotted.get_label()) == (":", "Lower (conditions not met)")
+
+
+@pytest.mark.parametrize(
+    ("bound", "horizon", "noise", "style"),
+    [
+        (theory.ucbvi_ch_bound, 5, None, "-"),
+        (theory.ucbvi_bf_bound, 5, "bernoulli", ":"),
+        (theory.ucrl2_bound, None, "gaussian", ":"),
+        (theory.ucrl2_bound, None, "bernoulli", "-"),
+    ],
+)
+def test_noise_that_a_theorem_rules_out_dots_its_line(axes, bound, horizon, noise, style):
+    mdp = jaxucb.MDP(RIVER.transitions, RIVER.rewards, horizon=horizon, noise=noise)
+    jaxucb.plot_bound(axes, bound, mdp)
+    assert [line.get_linestyle() for line in axes.lines[1:]] == [style]
+
+
+def test_the_model_does_not_override_what_a_partial_fixed(axes):
+    jaxucb.plot_bound(axes, functools.partial(theory.ucrl2_bound, **TREE, reward_width=1), RIVER)
+    assert axes.lines[-1].get_ydata()[-1] == pytest.approx(theory.ucrl2_bound(**TREE, steps=1e4))
+    assert axes.lines[-1].get_label() == "ucrl2_bound"
 
 
 def test_a_legend_beside_the_panels_is_renewed(axes):

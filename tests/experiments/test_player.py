@@ -1,3 +1,5 @@
+import tracemalloc
+
 import gymnasium
 import jax
 import numpy as np
@@ -68,3 +70,37 @@ def test_misuse_is_refused_and_loses_nothing():
         player.observe(1, 0, terminated=True)
     player.observe(1, 0)
     assert player.step == 1
+
+
+def test_rewards_that_vary_are_refused_without_noise():
+    player = jaxucb.Player(jaxucb.uniform(), KEY, states=1, actions=1, steps=10, noise=None)
+    for _ in range(2):
+        player.act(0)
+        player.observe(0.5, 0)
+    player.act(0)
+    with pytest.raises(ValueError, match=r"paid 0\.5 and now 1, but noise is None"):
+        player.observe(1, 0)
+
+
+def test_a_large_simulator_needs_no_table_of_transitions():
+    tracemalloc.start()
+    jaxucb.Player(jaxucb.uniform(), KEY, states=2000, actions=4, steps=10)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 2000 * 4 * 2000
+
+
+def test_a_mask_covers_only_the_simulators_states():
+    sizes = {"states": 2, "actions": 2, "horizon": 2, "episodes": 1, "terminates": True}
+    player = jaxucb.Player(jaxucb.uniform(), KEY, **sizes, available=[[0, 1], [1, 1]])
+    assert player.act(0) == 1
+    with pytest.raises(ValueError, match=r"\[2, 2\], not \[1, 2\]"):
+        jaxucb.Player(jaxucb.uniform(), KEY, **sizes, available=[[0, 1]])
+
+
+@pytest.mark.slow
+def test_a_plan_that_did_not_converge_shows():
+    player = jaxucb.Player(jaxucb.psrl(max_iterations=1), KEY, states=4, actions=2, steps=10)
+    assert player.converged
+    player.act(0)
+    assert not player.converged

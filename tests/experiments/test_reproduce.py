@@ -23,6 +23,14 @@ def test_verdicts_follow_the_metric_and_the_interval(metric, verdicts):
     assert "| a | 1,240 ± 25 | 620 | 2.00 |" in text
 
 
+def test_a_mean_is_as_exact_as_its_interval_and_unconverged_runs_show():
+    run = ("agent", "seed")
+    variables = {"regret": (run, [[4253.0, 4254, 4255]]), "converged": (run, [[True, False, True]])}
+    data = xr.Dataset(variables, {"agent": ["a"], "seed": range(3), "step": 10})
+    text = report(Experiment("T", None, {}, {"steps": 10}, 3, [], ""), data)
+    assert "| a | 4,254 ± 2.5 (**1 not converged**) |" in text
+
+
 def test_the_page_has_every_experiment_and_orders_name_its_agents():
     page = (Path(__file__).parents[2] / "docs" / "published.md").read_text(encoding="utf-8")
     for paper in PAPERS.values():

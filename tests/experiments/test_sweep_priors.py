@@ -3,6 +3,7 @@ import numpy as np
 import pytest
 from scipy import stats
 
+import jaxucb
 from jaxucb.agents.parts import Beta, Normal, NormalGamma
 from jaxucb.experiments.priors import prior_mdp
 
@@ -33,11 +34,41 @@ def test_gaussian_priors_are_in_units_of_the_range():
     assert follows((mdp.rewards - 0.5) / deviations, stats.norm(0, 1 / 20))
 
 
+def test_the_default_gaussian_priors_are_followed_beyond_the_range():
+    with pytest.warns(UserWarning, match=r"0\.66 of a mean.*100\)$"):
+        mdp = prior_mdp(KEY, 4, 500, reward_prior=Normal(), reward_range=(1, 3))
+    assert follows(mdp.rewards, stats.norm(1, 2))
+    assert mdp.reward_range.tolist() == [1, 3]
+    with pytest.warns(UserWarning, match=r"0\.75 of a mean.*regret is infinite"):
+        mdp = prior_mdp(KEY, 4, 500, reward_prior=NormalGamma())
+    assert follows(mdp.rewards, stats.cauchy(1))
+
+
+@pytest.mark.slow
+@pytest.mark.filterwarnings("ignore:this reward_prior")
+def test_bayesian_regret_under_the_default_normal_prior_is_thompson_samplings():
+    runs, rounds, rng = 20_000, 20, np.random.default_rng(0)
+    means, every = rng.normal(size=(runs, 2)), np.arange(runs)
+    sums, precisions, regret = np.zeros((runs, 2)), np.ones((runs, 2)), np.zeros(runs)
+    for _ in range(rounds):
+        arm = rng.normal(sums / precisions, precisions**-0.5).argmax(axis=1)
+        regret += means.max(axis=1) - means[every, arm]
+        sums[every, arm] += rng.normal(means[every, arm])
+        precisions[every, arm] += 1
+    data = jaxucb.sweep(
+        jaxucb.psrl(reward_prior=Normal()),
+        lambda key: prior_mdp(key, 1, 2, reward_prior=Normal(), horizon=1),
+        seeds=runs,
+        episodes=rounds,
+        record=1,
+        progress=False,
+    )
+    assert stats.ks_2samp(data.regret.values.ravel().round(3), regret.round(3)).pvalue > 1e-3
+
+
 @pytest.mark.parametrize(
     ("prior", "message"),
     [
-        (Normal(), "0.66 of a mean"),
-        (NormalGamma(), "0.75 of a mean"),
         (Beta(np.ones(3)), "scalar or"),
         ("beta", "must be a Beta"),
     ],
