@@ -18,6 +18,7 @@ from jaxucb.simulation.tabular import spec_of
 from jaxucb.theory.bounds import ConditionWarning, ucbvi_bf_bound, ucbvi_ch_bound, ucrl2_bound
 
 _POINTS = 200
+_MOST_LINEAR_RATIO = 20
 _COLORS = ("0.25", "0.6", "saddlebrown", "indigo")
 _MARK = "jaxucb-bound"
 # The kinds of reward noise that a theorem rules out, which its formula cannot see.
@@ -41,7 +42,8 @@ def plot_bound(
         jaxucb.plot_bound(jaxucb.plot_regret(data, loglog=True), jaxucb.theory.ucrl2_bound, mdp)
 
     Where the theorem's conditions fail the line is dotted, and the legend says so. Given an `mdp`,
-    they include those on its rewards' noise.
+    they include those on its rewards' noise. A bound that would flatten the curves makes a linear
+    vertical axis logarithmic, unless its limits were set.
 
     Args:
         plot: a figure with one panel, or the Axes of one.
@@ -60,6 +62,7 @@ def plot_bound(
     holds = holds.astype(bool)
     if mdp is not None and spec_of(mdp, jnp.int32(0)).noise in _EXCLUDED_NOISES.get(bound, ()):
         holds[:] = False
+    _keep_curves_legible(axes, values.max())
 
     name = plain(getattr(bound, "__name__", "bound") if label is None else label)
     color = _COLORS[
@@ -99,6 +102,13 @@ def _covered_steps(axes: Axes) -> np.ndarray:
         raise ValueError("the plot has no curve to draw over: give it the result of plot_regret")
     space = np.geomspace if axes.get_xscale() == "log" else np.linspace
     return space(steps[0], steps[-1], _POINTS)
+
+
+def _keep_curves_legible(axes: Axes, highest: float) -> None:
+    low, high = axes.dataLim.intervaly
+    free = axes.get_yscale() == "linear" and axes.get_autoscaley_on()
+    if free and highest > _MOST_LINEAR_RATIO * high:
+        axes.set_yscale("log" if low > 0 else "symlog")
 
 
 def _sizes(mdp: MDP, bound: Callable[..., Any], given: dict[str, Any]) -> dict[str, Any]:

@@ -75,6 +75,18 @@ def test_the_model_does_not_override_what_a_partial_fixed(axes):
     assert axes.lines[-1].get_label() == "ucrl2_bound"
 
 
+@pytest.mark.parametrize(
+    ("slope", "top", "scale"), [(0.1, None, "linear"), (10, None, "log"), (10, 500, "linear")]
+)
+def test_a_far_bound_does_not_flatten_the_curves(slope, top, scale):
+    axes = Figure().add_subplot()
+    axes.plot([100, 10_000], [10, 100])
+    if top:
+        axes.set_ylim(0, top)
+    jaxucb.plot_bound(axes, lambda steps: slope * steps)
+    assert axes.get_yscale() == scale
+
+
 def test_a_legend_beside_the_panels_is_renewed(axes):
     axes.get_legend().remove()
     axes.figure.set_layout_engine("constrained")
