@@ -8,7 +8,7 @@ import pytest
 
 import jaxucb
 from jaxucb.agents.parts import BackwardInduction, Bonus, ModelBased
-from jaxucb.theory.audits import UCBVI_TERMS, audits_for
+from jaxucb.theory.audits import UCBVI_TERMS, FirstStateAudit, audits_for
 from tests.theory.audited import (
     LOW,
     WIDTH,
@@ -34,14 +34,14 @@ class SpreadBonus(Bonus):
 
 def play(mdp, scale):
     agent = ModelBased(SpreadBonus(scale), BackwardInduction())
-    observers = audits_for(agent, mdp) | {"record": Recorder()}
+    observers = audits_for(agent, mdp) | {"first": FirstStateAudit(), "record": Recorder()}
     key = jax.random.key(0)
     out = jaxucb.run(agent, mdp, key, episodes=EPISODES, record=EPISODES, observers=observers)
     return np.asarray(out.regret), on_host(out.observed)
 
 
 def reference(mdp, scale, plans, paths):
-    """Each figure from its definition, one step at a time; and the plans' optimism margins."""
+    """Each figure from its definition, one step at a time; and each episode's two margins."""
     P, R = normalised_tables(mdp)
     P, R = np.broadcast_to(P, (H, S, A, S)), np.broadcast_to(R, (H, S, A))
     L = np.log(5 * H * S * (H if mdp.staged else 1) * A * H * EPISODES / 0.05)
@@ -54,7 +54,7 @@ def reference(mdp, scale, plans, paths):
         V, own = np.vstack([values, np.zeros(S)]), np.zeros((H + 1, S))
         for h in reversed(range(H)):
             own[h] = (R[h] + P[h] @ own[h + 1])[states, policy[h]]
-        margins.append((V - best)[:H].min())
+        margins.append([(V - best)[:H].min(), (V - best)[0, int(path[0, 0])]])
         steps = [(int(x), int(a), (r - LOW) / WIDTH, int(y)) for x, a, r, y in path]
         sums["surrogate"] += (V - own)[0, steps[0][0]]
         for h, (x, a, _, y) in enumerate(steps):
@@ -92,7 +92,7 @@ def reference(mdp, scale, plans, paths):
         for h, (x, a, reward, y) in enumerate(steps):
             counts[h * mdp.staged, x, a, y] += 1
             paid[h * mdp.staged, x, a] += reward
-    return {name: WIDTH * figure for name, figure in sums.items()}, WIDTH * np.array(margins)
+    return {name: WIDTH * figure for name, figure in sums.items()}, WIDTH * np.array(margins).T
 
 
 @pytest.mark.parametrize("staged", [False, True])
@@ -106,8 +106,9 @@ def test_every_figure_of_a_users_bonus_matches_its_definition(staged):
     assert staged or all(abs(figure) > 0.5 for figure in expected.values())
     for name, figure in expected.items():
         np.testing.assert_allclose(figures[name][-1], figure, rtol=1e-4, atol=0.05, err_msg=name)
-    np.testing.assert_allclose(observed["optimism"]["latest_margin"], margins, atol=1e-3)
-    np.testing.assert_allclose(observed["optimism"]["margin"][-1], margins.min(), atol=1e-3)
+    for name, each in zip(("optimism", "first"), margins, strict=True):
+        np.testing.assert_allclose(observed[name]["latest_margin"], each, atol=1e-3)
+        np.testing.assert_allclose(observed[name]["margin"][-1], each.min(), atol=1e-3)
     assert_adds_up(figures, UCBVI_TERMS, figures["surrogate"])
     assert observed["optimism"]["failures"][-1] == 0
     assert_ordered(regret, figures["surrogate"], figures["recursion"])
@@ -117,7 +118,9 @@ def test_a_bonus_that_is_too_small_is_reported():
     mdp = awkward_mdp(H)
     _, observed = play(mdp, 0.01)
     _, margins = reference(mdp, 0.01, *observed["record"])
-    assert observed["optimism"]["failures"][-1] == (margins < 0).sum() > EPISODES / 2
+    anywhere, at_first = (margins < 0).sum(axis=1)
+    assert observed["optimism"]["failures"][-1] == anywhere > EPISODES / 2
+    assert 0 < observed["first"]["failures"][-1] == at_first < anywhere
 
 
 def test_a_bonus_that_is_nan_fails_every_plan_after_the_first():

@@ -4,6 +4,7 @@ import pytest
 
 import jaxucb
 from jaxucb import linear, multitask
+from jaxucb.agents.parts import BackwardInduction
 from jaxucb.theory import audits
 from jaxucb.theory.audits import audits_for
 from tests.theory.audited import assert_adds_up, awkward_mdp, on_host
@@ -39,6 +40,7 @@ def test_audits_for_gives_those_that_apply(agent, horizon, names):
         (audits.UCBVIAudit, "psrl", 3),
         (audits.UCBVIAudit, "euler", 3),
         (audits.UCBVIAudit, "q_ucb", 3),
+        (audits.FirstStateAudit, "ucrl2", None),
         (audits.UCRL2Audit, "ucrl2_episodic", 3),
         (audits.CoverageAudit, "ucbvi_ch", 3),
         (audits.SamplingAudit, "ucbvi_ch", 3),
@@ -67,6 +69,24 @@ def test_bad_arguments_are_refused():
         audits.UCBVIAudit(delta=1.5)
     with pytest.raises(ValueError, match="epsilon"):
         audits.KnownStatesAudit(epsilon=0)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("monotone", [False, True])
+def test_a_bonus_read_from_the_plan_is_that_of_the_repeated_backup(monotone):
+    class Unfamiliar(BackwardInduction):
+        """The audit cannot assume that this planner stores what the backup gave."""
+
+    def figures(planner):
+        agent = jaxucb.ucrl2_episodic(scale=0.05)
+        agent = agent.replace(planner=planner(cap=None, monotone=monotone))
+        observers = {"audit": audits.UCBVIAudit()}
+        out = jaxucb.run(agent, awkward_mdp(3), KEY, episodes=100, observers=observers)
+        return [out.observed["audit"][name][-1] for name in ("bonus", "clipping")]
+
+    bonus, clipping = figures(BackwardInduction)
+    np.testing.assert_allclose([bonus, clipping], figures(Unfamiliar), rtol=1e-4, atol=0.05)
+    assert (clipping < -1) == monotone
 
 
 @pytest.mark.slow

@@ -9,7 +9,7 @@ from jaxucb.simulation.driver import checked_agent
 from jaxucb.simulation.tabular import spec_of
 from jaxucb.theory.audits.base import Audit, name_of, require_mdp
 from jaxucb.theory.audits.known_states import KnownStatesAudit
-from jaxucb.theory.audits.premises import CoverageAudit, OptimismAudit
+from jaxucb.theory.audits.premises import CoverageAudit, FirstStateAudit, OptimismAudit
 from jaxucb.theory.audits.sampling import SamplingAudit
 from jaxucb.theory.audits.ucbvi import UCBVI_TERMS, UCBVIAudit
 from jaxucb.theory.audits.ucrl2 import UCRL2_TERMS, UCRL2Audit
@@ -19,6 +19,7 @@ __all__ = [
     "UCRL2_TERMS",
     "Audit",
     "CoverageAudit",
+    "FirstStateAudit",
     "KnownStatesAudit",
     "OptimismAudit",
     "SamplingAudit",
@@ -27,6 +28,7 @@ __all__ = [
     "audits_for",
 ]
 
+# A checkpoint refuses other observers than its own, so one more here would lock users out.
 _AUDITS: dict[str, type[Audit]] = {
     "optimism": OptimismAudit,
     "coverage": CoverageAudit,
@@ -41,6 +43,7 @@ def audits_for(agent: Agent, mdp: Any) -> dict[str, Audit]:
     """Every audit that suits this agent in this model, with its defaults, ready for `observers=`.
 
     `mdp` is an `MDP` or the result of `prepare`. Raises `ValueError` if no audit applies.
+    `FirstStateAudit`, a weaker check than `OptimismAudit`, is left for you to add.
     """
     model = require_mdp(getattr(mdp, "model", mdp))
     agent, spec = checked_agent(agent), spec_of(model, jnp.int32(1))

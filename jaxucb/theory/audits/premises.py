@@ -7,6 +7,7 @@ from jax import Array, lax
 
 from jaxucb.agents.parts import ConfidenceSet, Kernel
 from jaxucb.agents.protocol import Agent, Spec
+from jaxucb.numerics.tables import lookup
 from jaxucb.simulation.environment import Scene
 from jaxucb.theory.audits import base
 
@@ -15,6 +16,14 @@ class _Margins(NamedTuple):
     least: Array
     latest: Array
     failures: Array
+
+    def add(self, scene: Scene, margin: Array) -> "_Margins":
+        """These margins with one more."""
+        horizon = scene.spec.horizon
+        # Each of H backups rounds values of size H, though seldom by much or the same way.
+        size = horizon * (1 + horizon / 8) if horizon else 1 + abs(scene.state.plan.values).max()
+        holds = margin >= -base.rounding(scene, size)
+        return _Margins(jnp.minimum(self.least, margin), margin, self.failures + ~holds)
 
 
 class OptimismAudit(base.Audit):
@@ -39,16 +48,11 @@ class OptimismAudit(base.Audit):
         return _Margins(unset, unset, jnp.int32(0))
 
     def after_plan(self, scene: Scene, memory: _Margins) -> _Margins:
-        spec, values = scene.spec, scene.state.plan.values
-        if spec.horizon:
-            margins = lax.optimization_barrier(values - base.optimal_values(scene)[:-1])
-            # Each of H backups rounds values of size H, though seldom by much or the same way.
-            margin, size = margins.min(axis=0).min(), spec.horizon * (1 + spec.horizon / 8)
-        else:
-            best = spec.normalise(scene.environment.solution.gain.max())
-            margin, size = base.increments(scene).max() - best, 1 + abs(values).max()
-        holds = margin >= -base.rounding(scene, size)
-        return _Margins(jnp.minimum(memory.least, margin), margin, memory.failures + ~holds)
+        if scene.spec.horizon:
+            margins = scene.state.plan.values - base.optimal_values(scene)[:-1]
+            return memory.add(scene, lax.optimization_barrier(margins).min(axis=0).min())
+        best = scene.spec.normalise(scene.environment.solution.gain.max())
+        return memory.add(scene, base.increments(scene).max() - best)
 
     def figures(self, scene: Scene, memory: _Margins) -> dict[str, Array]:
         width = base.reward_width(scene)
@@ -57,6 +61,27 @@ class OptimismAudit(base.Audit):
             "latest_margin": width * memory.latest,
             "failures": memory.failures,
         }
+
+
+class FirstStateAudit(OptimismAudit):
+    """Whether each episode begins optimistic: its margin is V_k - V* at its first state.
+
+    That is all the optimism that UCBVI's regret bound needs, and it can hold where `OptimismAudit`
+    fails at some other stage or state. The reports are the same, but of episodes instead of plans.
+    """
+
+    needs: ClassVar[str] = "a ModelBased agent with BackwardInduction"
+
+    @classmethod
+    def suits(cls, agent: Agent, spec: Spec) -> bool:
+        return bool(spec.horizon) and super().suits(agent, spec)
+
+    def after_plan(self, scene: Scene, memory: _Margins) -> _Margins:
+        return memory
+
+    def before_episode(self, scene: Scene, memory: _Margins) -> _Margins:
+        margins = scene.state.plan.values[0] - base.optimal_values(scene)[0]
+        return memory.add(scene, lookup(margins, scene.observation))
 
 
 class _Misses(NamedTuple):

@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxucb.agents.parts import Backup, BackwardInduction, Bonus, Evidence, Kernel
+from jaxucb.agents.parts import Backup, BackwardInduction, Bonus, Evidence, Kernel, ModelBased
 from jaxucb.agents.parts.backward import TwoSidedInduction
 from jaxucb.agents.parts.sizes import horizon_of, stationary_states
 from jaxucb.agents.protocol import Agent, Spec, Transition
@@ -149,7 +149,7 @@ class UCBVIAudit(base.Audit):
 
     def after_plan(self, scene: Scene, memory: _Memory) -> _Memory:
         evidence, plan = base.evidence_of(scene), scene.state.plan
-        gaps, bonus_at = scene.environment.solution.gaps, _bonus_function(scene.agent, evidence)
+        gaps, bonus_at = scene.environment.solution.gaps, _bonus_function(scene, evidence)
         first_rows = jnp.arange(scene.spec.states, dtype=jnp.int32) * scene.spec.actions
 
         def back_up(later: Array, inputs: Any) -> Any:
@@ -281,17 +281,27 @@ def _ended(values: Array) -> Array:
     return jnp.concatenate([values, jnp.zeros_like(values[:1])])
 
 
-def _bonus_function(agent: Any, evidence: Evidence) -> Backup:
-    """Maps a stage and the next values to the [S, A] bonus, stated or implied."""
+def _bonus_function(scene: Scene, evidence: Evidence) -> Backup:
+    """Maps a stage and the plan's next values to the [S, A] bonus, stated or implied."""
+    agent: Any = scene.agent
     if isinstance(agent.outlook, Bonus):
         shape = evidence.kernel.pairs
         return lambda stage, values: jnp.broadcast_to(
             agent.outlook.bonus(evidence.at(stage), values), shape
         )
-    backup = base.backup_of(agent, evidence)
+    backup, planner = base.backup_of(agent, evidence), base.planner_of(agent, scene.spec)
+
+    def backed_up(stage: Array, values: Array) -> Array:
+        if type(agent) is not ModelBased or type(planner) is not BackwardInduction or planner.cap:
+            return backup(stage, values)
+        # Q-values that nothing clipped are the backup's, which need not be repeated.
+        planned = lookup(scene.state.plan.q_values, stage)
+        return Lockstep().when(
+            jnp.asarray(planner.monotone), lambda _: backup(stage, values), planned
+        )
 
     def implied(stage: Array, values: Array) -> Array:
         here = evidence.at(stage)
-        return backup(stage, values) - here.reward - here.expect(values)
+        return backed_up(stage, values) - here.reward - here.expect(values)
 
     return implied
