@@ -10,13 +10,13 @@ from jaxucb.agents.parts import (
     Backup,
     BackwardInduction,
     Beta,
-    Kernel,
     NormalGamma,
     PosteriorSample,
     RelativeValueIteration,
     RewardPrior,
 )
 from jaxucb.checks import count
+from jaxucb.factored.elimination import expectation
 from jaxucb.factored.learner import FactoredAgent, FactoredEvidence, FactoredOutlook, RowDoubling
 from jaxucb.numerics import draws
 from jaxucb.numerics.bits import derive
@@ -28,8 +28,8 @@ class FactoredSample(FactoredOutlook):
     concentration: Any
     rewards: RewardPrior | None
 
-    def model(self, evidence: FactoredEvidence, key: Array) -> tuple[Kernel, Array]:
-        """The flat transitions and normalised rewards to plan with."""
+    def draw(self, evidence: FactoredEvidence, key: Array) -> tuple[Array, Array]:
+        """The factors' [W, X] probabilities and the flat normalised rewards to plan with."""
         scopes, spec, factors, terms = evidence
         counts, widths = factors.counts.weights, scopes.widths()[None]
         each = self.concentration
@@ -37,11 +37,12 @@ class FactoredSample(FactoredOutlook):
         parameters = jnp.where(np.arange(len(counts))[:, None] < widths, counts + each, 0)
         weights = draws.dirichlet(derive(key, 0), parameters, axis=0)
         prior = self.rewards or (NormalGamma() if spec.noise == "gaussian" else Beta())
-        return scopes.kernel(weights), scopes.reward(prior.sample(terms, derive(key, 1)))
+        return weights, scopes.reward(prior.sample(terms, derive(key, 1)))
 
     def backup(self, evidence: FactoredEvidence, key: Array) -> Backup:  # type: ignore[override]
-        kernel, reward = self.model(evidence, key)
-        return lambda stage, values: reward + kernel.expect(values)
+        weights, reward = self.draw(evidence, key)
+        expect = expectation(evidence.scopes, weights)
+        return lambda stage, values: reward + expect(values)
 
 
 def factored_psrl(
@@ -52,7 +53,7 @@ def factored_psrl(
 ) -> FactoredAgent:
     """PSRL with a posterior for each row of each factor and term (Osband and Van Roy, 2014).
 
-    It multiplies the drawn factors out and plays the optimal policy of the flat model. It draws
+    It plays the optimal policy of the drawn model, found with a value for each flat state. It draws
     before each episode. Without resets it draws when the count of any row would double, a form
     that has no proof, and solves to a gain within min(0.001, 1 / sqrt(t)). With one factor and one
     term, it is `psrl`.

@@ -76,14 +76,21 @@ class Scopes(PyTree):
 
     def rows(self, scopes: Sequence[Scope]) -> np.ndarray:
         """[len(scopes), S * A]: the row that each pair reads, numbered through all the scopes."""
-        sizes = self.state_sizes + self.action_sizes
-        values = _values(sizes)
-        rows = np.zeros((len(scopes), math.prod(sizes)), np.int32)
-        for row, scope in zip(rows, scopes, strict=True):
-            for variable in scope:
-                row[:] = row * sizes[variable] + values[variable]
+        rows = np.stack([self._own_rows(scope, self._variables) for scope in scopes])
         lengths = self.lengths(scopes)
         return rows + (lengths.cumsum() - lengths).astype(np.int32)[:, None]
+
+    @property
+    def _variables(self) -> Scope:
+        return tuple(range(len(self.state_sizes) + len(self.action_sizes)))
+
+    def _own_rows(self, scope: Scope, context: Scope) -> np.ndarray:
+        """The row of `scope` for each row of `context`, which has all its variables."""
+        sizes = self.shape(context)
+        values, rows = _values(sizes), np.zeros(math.prod(sizes), np.int32)
+        for position in map(context.index, scope):
+            rows = rows * sizes[position] + values[position]
+        return rows
 
     def state_values(self) -> np.ndarray:
         """[m, S]: the value of each variable in each flat state."""
@@ -93,12 +100,15 @@ class Scopes(PyTree):
         """[X]: the number of values of the variable that each row draws."""
         return np.repeat(self.state_sizes, self.lengths(self.factors))
 
+    def marginal(self, weights: Array, factor: int, context: Scope) -> Array:
+        """One factor's part of [W, X] weights, with a column for each row of a wider scope."""
+        first = int(self.lengths(self.factors[:factor]).sum())
+        rows = first + self._own_rows(self.factors[factor], context)
+        return weights[: self.state_sizes[factor]].at[:, rows].get(mode="promise_in_bounds")
+
     def kernel(self, weights: Array) -> Kernel:
         """The flat product of the factors' [W, X] weights."""
-        columns = [
-            weights[:size].at[:, rows].get(mode="promise_in_bounds")
-            for size, rows in zip(self.state_sizes, self.rows(self.factors), strict=True)
-        ]
+        columns = [self.marginal(weights, i, self._variables) for i in range(len(self.factors))]
         return Kernel(joint(columns), self.pairs)
 
     def total(self, scopes: Sequence[Scope], by_row: Array) -> Array:
@@ -137,7 +147,7 @@ def checked_sizes(state_sizes: Any, action_sizes: Any) -> tuple[tuple[int, ...],
 def _values(sizes: tuple[int, ...]) -> np.ndarray:
     strides = [math.prod(sizes[position + 1 :]) for position in range(len(sizes))]
     flat = np.arange(math.prod(sizes), dtype=np.int32)
-    return np.stack([flat // stride % size for stride, size in zip(strides, sizes, strict=True)])
+    return np.array([flat // stride % size for stride, size in zip(strides, sizes, strict=True)])
 
 
 def _listed(value: Any) -> list[Any]:

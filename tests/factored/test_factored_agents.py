@@ -55,8 +55,9 @@ def optimistic_rewards(radius):
 def test_samples_have_the_posterior_mean():
     evidence, moves, paid = experience()
     outlook = factored.factored_psrl(concentration=40).outlook
-    draw = jax.jit(jax.vmap(lambda key: outlook.model(evidence, key)))
-    kernels, rewards = draw(jax.random.split(KEY, 2000))
+    draw = jax.jit(jax.vmap(lambda key: outlook.draw(evidence, key)))
+    weights, rewards = draw(jax.random.split(KEY, 2000))
+    kernels = jax.jit(jax.vmap(evidence.scopes.kernel))(weights)
     means = [(scope, (n + 40) / (n + 40).sum(-1, keepdims=True)) for scope, n in moves]
     np.testing.assert_allclose(flat(kernels).mean(0), models.products(means), atol=2e-3)
     terms = zip(models.parts()[1], paid, strict=True)
