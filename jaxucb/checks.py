@@ -22,7 +22,7 @@ def whole_number(name: str, value: Any, least: int = 1, most: float = math.inf) 
     """`value` as a Python int within limits. A whole float such as 1e6 is accepted."""
     if is_traced(value):
         raise ValueError(f"{name} fixes an array's shape, so it cannot be traced: make it static")
-    number = value.item() if getattr(value, "shape", None) == () else value
+    number = value.item() if getattr(value, "shape", None) == () and not _is_key(value) else value
     if isinstance(number, bool) or not isinstance(number, numbers.Real) or number % 1 != 0:
         raise ValueError(f"{name} must be a whole number, not {value!r}")
     whole = cast(int, math.floor(number))
@@ -71,7 +71,8 @@ def scalar(name: str, value: Any, **limits: float) -> Any:
 
 
 def one_of(name: str, value: Any, options: Collection[Any]) -> Any:
-    """`value`, if it is among `options`."""
+    """`value`, if it is among `options`. A NumPy scalar counts as Python's."""
+    value = value.item() if isinstance(value, np.generic) else value
     if not any(type(value) is type(option) and value == option for option in options):
         raise ValueError(f"{name} must be one of {', '.join(map(repr, options))}, not {value!r}")
     return value
@@ -101,9 +102,13 @@ def multiplier(scale: Any) -> Any:
 
 def single_key(key: Any) -> jax.Array:
     """`key`, if it is one key, typed or raw."""
-    typed = isinstance(key, jax.Array) and jnp.issubdtype(key.dtype, jax.dtypes.prng_key)
+    typed = _is_key(key)
     if not typed and getattr(key, "dtype", None) != jnp.uint32:
         raise ValueError(f"key must be a JAX key, such as jax.random.key(0), not {key!r}")
     if key.ndim != (0 if typed else 1):
         raise ValueError("key must be a single key: map over several with jax.vmap, or use sweep")
     return key
+
+
+def _is_key(value: Any) -> bool:
+    return isinstance(value, jax.Array) and jnp.issubdtype(value.dtype, jax.dtypes.prng_key)

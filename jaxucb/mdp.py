@@ -9,9 +9,16 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from jaxucb.checks import one_of, whole_number
+from jaxucb.checks import MOST_STEPS, whole_number
 from jaxucb.pytree import PyTree, static
-from jaxucb.validation import Validator, as_array, namespace, storage_dtype
+from jaxucb.validation import (
+    Validator,
+    as_array,
+    checked_noise,
+    namespace,
+    require_size,
+    storage_dtype,
+)
 
 
 class MDP(PyTree):
@@ -35,6 +42,7 @@ class MDP(PyTree):
     Concrete input that is invalid raises `ValueError`. Traced input cannot, so an invalid model
     is filled with NaN, and so is every result computed from it. Gradients pass through the
     renormalisation of rows. Tables are float32 if they were given so, else JAX's default float.
+    A table has at most 2^32 entries.
 
     Attributes:
         rewards: the mean reward of each pair, [S, A], or [H, S, A] when `staged`.
@@ -66,9 +74,7 @@ class MDP(PyTree):
         reward_std: Any = None,
         reward_range: Any = None,
     ) -> None:
-        one_of("noise", noise, (None, "bernoulli", "gaussian"))
-        if reward_std is not None and noise != "gaussian":
-            raise ValueError("reward_std needs noise='gaussian'")
+        noise, reward_std = checked_noise(noise, reward_std)
         transitions, rewards = as_array("transitions", transitions), as_array("rewards", rewards)
         check = Validator(storage_dtype(transitions, rewards))
         horizon = _check_layout(transitions.shape, horizon)
@@ -79,11 +85,12 @@ class MDP(PyTree):
         transitions = check.transitions(transitions, available)
         initial = check.initial(initial, states)
         rewards = check.per_transition("rewards", rewards, horizon, available)
-        if noise == "gaussian":
-            reward_std = 1.0 if reward_std is None else reward_std
+        if reward_std is not None:
             reward_std = check.per_transition("reward_std", reward_std, horizon, available)
             check.require(reward_std >= 0, "reward_std is negative{at}: {value}", reward_std)
         staged |= len(rewards) > 1 or (reward_std is not None and len(reward_std) > 1)
+        if staged and horizon:
+            require_size(horizon, states, actions, states)
 
         by_successor = rewards.shape[-1] > 1
         playable = possible = available[None, :, :, None]
@@ -92,10 +99,8 @@ class MDP(PyTree):
             possible = playable & (transitions > 0)
             _, weights, outcomes = check.alike(transitions, rewards)
             means = (weights * outcomes).sum(-1, keepdims=True)
-        if reward_range is None:
-            reward_range = check.inferred_range(rewards, possible)
-        else:
-            reward_range = check.declared_range(reward_range, rewards, possible)
+        reward_range = check.reward_range(reward_range, rewards, possible)
+        check.warn_if_blurred(rewards, possible)
         means = check.masked(playable, means, reward_range[0])[..., 0]
         rewards = check.masked(possible, rewards, reward_range[0])
 
@@ -131,6 +136,20 @@ class MDP(PyTree):
         """The number of actions, A."""
         return self.transitions.shape[-2]
 
+    @property
+    def reward_terms(self) -> int:
+        """The number of parts of a reward, each with its own noise: 1, unless it is factored."""
+        return 1
+
+
+def require_flat_noise(mdp: MDP) -> None:
+    """Raise if a plain `MDP` with the same tables would pay differently distributed rewards."""
+    if mdp.noise == "bernoulli" and mdp.reward_terms > 1:
+        raise ValueError(
+            f"this model's reward is a sum of {mdp.reward_terms} Bernoulli terms, which flat "
+            "tables cannot express: build a jaxucb.MDP from its tables, with the noise you want"
+        )
+
 
 def _check_layout(shape: tuple[int, ...], horizon: int | None) -> int | None:
     """The horizon, once the transitions' shape is known to agree with it."""
@@ -141,8 +160,9 @@ def _check_layout(shape: tuple[int, ...], horizon: int | None) -> int | None:
         raise ValueError(
             f"transitions must be [S, A, S], or [H, S, A, S] by stage, not {list(shape)}{hint}"
         )
+    require_size(*shape)
     if horizon is not None:
-        horizon = whole_number("horizon", horizon)
+        horizon = whole_number("horizon", horizon, most=MOST_STEPS)
     if len(shape) == 4 and shape[0] != horizon:
         raise ValueError(
             f"transitions has {shape[0]} stages, so it needs horizon={shape[0]}, not {horizon}; "

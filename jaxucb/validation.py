@@ -4,6 +4,8 @@ Concrete tables are handled in float64 NumPy, and raise. Traced ones are handled
 faults are remembered. Tables are worked on with four axes, [1 or H, S, A, 1 or S].
 """
 
+import math
+import warnings
 from typing import Any
 
 import jax
@@ -11,17 +13,17 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxucb.checks import is_traced
+from jaxucb.checks import is_traced, one_of
+
+MOST_ENTRIES = 2**32
+"""The size of the largest table of a model: 16 GiB in float32, of which a run holds several."""
+
+LEAST_PROBABILITY = -1e-6
+"""Rounding can leave a zero this low, as in 1 - 0.9 - 0.1."""
 
 # Each entry typed to four decimals is off by up to 5e-5.
 _SLACK_PER_ENTRY = 5.1e-5
 _MOST_SLACK = 0.01
-_AXES = {
-    0: (),
-    1: ("state",),
-    2: ("state", "action"),
-    4: ("stage", "state", "action", "next state"),
-}
 
 
 def namespace(*tables: Any) -> Any:
@@ -31,16 +33,35 @@ def namespace(*tables: Any) -> Any:
 
 def as_array(name: str, table: Any) -> Any:
     """`table` as a dense array of real numbers."""
+    if np.ma.is_masked(table):
+        raise ValueError(f"{name} has masked entries: give them values, as with .filled(0)")
     try:
         array = namespace(table).asarray(table)
     except (TypeError, ValueError) as error:
         raise ValueError(f"{name} must be a rectangular array of numbers: {error}") from error
     if array.dtype.kind not in "biu" and not jnp.issubdtype(array.dtype, jnp.floating):
-        raise ValueError(
-            f"{name} must be a dense array of real numbers, not {array.dtype}; "
-            "for sparse matrices, use jaxucb.from_toolbox"
-        )
+        hint = "; for sparse matrices, use jaxucb.from_toolbox" if array.dtype == object else ""
+        raise ValueError(f"{name} must be a dense array of real numbers, not {array.dtype}{hint}")
     return array
+
+
+def require_size(*shape: int) -> None:
+    """Refuse a table of over `MOST_ENTRIES`. Call it before building one."""
+    if (entries := math.prod(shape)) > MOST_ENTRIES:
+        raise ValueError(
+            f"this model is too large: a table of shape {list(shape)} has {entries:,} entries, "
+            f"and the limit is 2^32 = {MOST_ENTRIES:,}"
+        )
+
+
+def checked_noise(noise: Any, reward_std: Any) -> tuple[str | None, Any]:
+    """The kind of noise, and `reward_std`: 1 by default if the kind is Gaussian, else None."""
+    noise = one_of("noise", noise, (None, "bernoulli", "gaussian"))
+    if noise == "gaussian":
+        return noise, 1.0 if reward_std is None else reward_std
+    if reward_std is not None:
+        raise ValueError("reward_std needs noise='gaussian'")
+    return noise, None
 
 
 def storage_dtype(*arrays: Any) -> np.dtype:
@@ -56,17 +77,19 @@ class Validator:
         self.dtype = dtype
         self.valid: Any = True
 
-    def require(self, holds: Any, message: str, values: Any = 0) -> None:
-        """Raise at the first entry where `holds` fails, or remember the failure if traced."""
+    def require(self, holds: Any, message: str, values: Any = 0, last: str = "next state") -> None:
+        """Raise at the first entry where `holds` fails, or remember the failure if traced.
+
+        `holds` is a scalar, [S], [S, A], or has four axes, of which `last` names the fourth.
+        """
         if is_traced(holds):
             self.valid &= jnp.all(holds)
         elif not np.all(holds):
             index = np.unravel_index(np.argmin(holds), holds.shape)
+            axes = ("stage", "state", "action", last)[holds.ndim < 4 :]
             places = [
                 f"{axis} {position}"
-                for axis, position, length in zip(
-                    _AXES[holds.ndim], index, holds.shape, strict=True
-                )
+                for axis, position, length in zip(axes, index, holds.shape, strict=False)
                 if length > 1 or axis in ("state", "action")
             ]
             at = f" at {', '.join(places)}" if places else ""
@@ -110,7 +133,9 @@ class Validator:
     def distribution(self, name: str, table: Any) -> Any:
         xp = namespace(table)
         self.require(xp.isfinite(table), name + " has {value}{at}", table)
-        self.require(table >= 0, name + " has the negative probability {value}{at}", table)
+        negative = name + " has the negative probability {value}{at}"
+        self.require(table > LEAST_PROBABILITY, negative, table)
+        table = xp.where(table < 0, 0, table)
         keepdims = table.ndim > 1
         total = table.sum(-1, keepdims=keepdims)
         # Zeros earn almost no slack, or a sparse row of a large model could lose a whole entry.
@@ -152,16 +177,36 @@ class Validator:
         message = f"{name} has {{value}}{{at}}, which is not finite in {self.dtype}"
         self.require(abs(table) <= float(jnp.finfo(self.dtype).max), message, table)
 
-    def inferred_range(self, rewards: Any, possible: Any) -> Any:
-        low = self.masked(possible, rewards, np.inf).min().astype(self.dtype)
-        high = self.masked(possible, rewards, -np.inf).max().astype(self.dtype)
-        xp = namespace(low)
-        # A constant reward outside [0, 1] gets the range between it and zero.
-        to_zero = xp.stack([xp.minimum(low, 0), xp.maximum(high, 0)])
-        own = xp.where(low == high, to_zero, xp.stack([low, high]))
-        return xp.where((low >= 0) & (high <= 1), np.array([0, 1], self.dtype), own)
+    def deviation(self, reward_std: Any) -> Any:
+        """The `reward_std` of a model that has only one."""
+        deviation = self.floats("reward_std", reward_std)
+        if deviation.ndim:
+            raise ValueError(f"reward_std must be one number, not {list(deviation.shape)}")
+        self.representable("reward_std", deviation)
+        self.require(deviation >= 0, "reward_std is negative: {value}", deviation)
+        return deviation
 
-    def declared_range(self, declared: Any, rewards: Any, possible: Any) -> Any:
+    def warn_if_blurred(self, rewards: Any, possible: Any) -> None:
+        """Warn if storing concrete rewards rounds away the differences between them."""
+        if is_traced(rewards, possible):
+            return
+        rewards, possible = np.broadcast_arrays(rewards, possible)
+        given = rewards[possible]
+        spread, error = np.ptp(given), abs(given.astype(self.dtype) - given).max()
+        # Rewards that differ only by float64's own rounding are meant to be equal.
+        if 1e-12 * abs(given).max() < spread < 100 * error:
+            warnings.warn(
+                f"the rewards differ by at most {spread:.3g}, and {self.dtype} rounds them by up "
+                f"to {error:.3g}: subtract their common part, or enable jax_enable_x64",
+                stacklevel=3,
+            )
+
+    def reward_range(
+        self, declared: Any, rewards: Any, possible: Any, last: str = "next state"
+    ) -> Any:
+        """The `declared` bounds on the rewards that are `possible`, or else inferred ones."""
+        if declared is None:
+            return self._inferred_range(rewards, possible)
         bounds = self.floats("reward_range", declared)
         if bounds.shape != (2,):
             raise ValueError(f"reward_range must be (low, high), not {declared}")
@@ -173,8 +218,18 @@ class Validator:
         # Rewards rounded to float32 may overshoot a bound given in float64.
         slack = xp.minimum(1e-6 * xp.maximum(abs(low), abs(high)), 1e-3 * (high - low))
         inside = (rewards >= low - slack) & (rewards <= high + slack)
-        self.require(inside | ~possible, "the reward {value}{at} is outside reward_range", rewards)
+        outside = "the reward {value}{at} is outside reward_range"
+        self.require(inside | ~possible, outside, rewards, last)
         return bounds
+
+    def _inferred_range(self, rewards: Any, possible: Any) -> Any:
+        low = self.masked(possible, rewards, np.inf).min().astype(self.dtype)
+        high = self.masked(possible, rewards, -np.inf).max().astype(self.dtype)
+        xp = namespace(low)
+        # A constant reward outside [0, 1] gets the range between it and zero.
+        to_zero = xp.stack([xp.minimum(low, 0), xp.maximum(high, 0)])
+        own = xp.where(low == high, to_zero, xp.stack([low, high]))
+        return xp.where((low >= 0) & (high <= 1), np.array([0, 1], self.dtype), own)
 
 
 def _four_axes(

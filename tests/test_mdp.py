@@ -1,3 +1,5 @@
+import warnings
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -56,6 +58,10 @@ def floats(mdp):
         ({"initial": [1, 1, 0]}, "initial sums to 2"),
         ({"initial": [1, 0]}, r"\[S\] = \[3\]"),
         ({"horizon": 0}, "at least 1"),
+        ({"horizon": 10**12}, "at most 2,147,483,647"),
+        ({"horizon": jax.random.key(0)}, "whole number"),
+        ({"rewards": np.ma.masked_equal([1, -999, 0], -999)}, "rewards has masked entries"),
+        ({"transitions": np.broadcast_to(0.0, (10**6, 1, 10**6))}, "too large"),
         ({"horizon": 2.5}, "whole number"),
         ({"noise": "normal"}, "'gaussian'"),
         ({"reward_std": 1}, "needs noise='gaussian'"),
@@ -77,6 +83,20 @@ def test_what_float32_cannot_hold_is_refused():
         MDP(P, changed(R, (0, 0), 1e300))
     with pytest.raises(ValueError, match="low < high in float32"):
         MDP(P, 1e9, reward_range=(1e9, 1e9 + 1))
+
+
+def test_rewards_that_float32_cannot_tell_apart_draw_a_warning():
+    with pytest.warns(UserWarning, match="differ by at most 2, and float32 rounds them by up to 2"):
+        MDP(P, 1e8 + np.arange(3))
+    with warnings.catch_warnings(action="error"):
+        MDP(P, 1e3 + R)
+        MDP(P, [0.3, 0.1 + 0.2, 0.3])
+        with x64():
+            MDP(P, 1e8 + np.arange(3))
+
+
+def test_a_zero_that_rounding_left_negative_is_zero():
+    assert_array_equal(MDP([[[1 - 0.9 - 0.1, 0.9, 0.1]]] * 3, 0).transitions[..., 0], 0)
 
 
 def test_a_sparse_row_of_a_large_model_may_not_lose_a_small_entry():
@@ -177,6 +197,7 @@ def test_unavailable_actions_are_ignored_whatever_they_hold():
         (changed(np.full((S, A, S), 99), (np.arange(S), slice(None), np.arange(S)), 1), (0, 1)),
     ],
 )
+@pytest.mark.filterwarnings("ignore:the rewards differ")
 def test_inferred_reward_range(rewards, expected):
     staying = np.repeat(np.eye(S)[:, None], A, axis=1)
     assert_array_equal(MDP(staying, rewards).reward_range, expected)

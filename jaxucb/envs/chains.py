@@ -6,6 +6,7 @@ import numpy as np
 
 from jaxucb.checks import one_of, whole_number
 from jaxucb.mdp import MDP
+from jaxucb.validation import require_size
 
 LEFT, RIGHT = 0, 1
 
@@ -33,8 +34,8 @@ _RIVERS = {
 def river_swim(
     states: int = 6,
     *,
-    horizon: int | None = None,
     variant: str = "osband",
+    horizon: int | None = None,
     noise: str | None = None,
     reward_std: Any = None,
 ) -> MDP:
@@ -57,9 +58,9 @@ def river_swim(
     """
     river = _RIVERS[one_of("variant", variant, _RIVERS)]
     states = whole_number("states", states, least=max(2, max(river.starts) + 1))
+    left, right = _steps(states)
     back = np.array([0, *[river.middle_back] * (states - 2), river.leave_last])[:, None]
     forward = np.array([river.leave_first, *[river.middle_forward] * (states - 2), 0])[:, None]
-    left, right = _steps(states)
     swim = back * left + forward * right + (1 - back - forward) * np.eye(states)
 
     rewards = np.zeros((1, states, 2, states if river.paid_only_on_staying else 1))
@@ -78,8 +79,8 @@ def river_swim(
 def chain(
     states: int = 5,
     *,
-    horizon: int | None = None,
     variant: str = "strens",
+    horizon: int | None = None,
     noise: str | None = None,
     reward_std: Any = None,
 ) -> MDP:
@@ -118,6 +119,7 @@ def chain(
 
 def _steps(states: int) -> tuple[np.ndarray, np.ndarray]:
     """The [S, S] matrices of a sure step left and a sure step right, which stop at the ends."""
+    require_size(states, 2, states)
     position, one_hot = np.arange(states), np.eye(states)
     return one_hot[np.maximum(position - 1, 0)], one_hot[np.minimum(position + 1, states - 1)]
 

@@ -14,6 +14,7 @@ from jax import Array
 from jaxucb.checks import one_of, real_number, single_key, whole_number
 from jaxucb.mdp import MDP
 from jaxucb.numerics import draws
+from jaxucb.validation import require_size
 
 
 def deep_sea(key: Array, size: int, *, stochastic: bool = False, staged: bool = False) -> MDP:
@@ -29,16 +30,17 @@ def deep_sea(key: Array, size: int, *, stochastic: bool = False, staged: bool = 
         staged: states are columns and the tables depend on the stage, which takes `size` times
             less memory. By default the model is stationary, with states row * size + column.
     """
-    size = whole_number("size", size)
+    key, size = single_key(key), whole_number("size", size)
     one_of("stochastic", stochastic, (False, True))
     one_of("staged", staged, (False, True))
+    require_size(*((size, size, 2, size) if staged else (size**2, 2, size**2)))
     column, one_hot = np.arange(size), np.eye(size)
     failure, cost = stochastic / size, 0.01 / size
     left = one_hot[np.maximum(column - 1, 0)]
     right = (1 - failure) * one_hot[np.minimum(column + 1, size - 1)] + failure * one_hot
     payment = (column == size - 1) - cost
 
-    flipped = jax.random.bernoulli(single_key(key), np.float32(0.5), (size, size))
+    flipped = jax.random.bernoulli(key, np.float32(0.5), (size, size))
     goes_right = jnp.stack([flipped, ~flipped], axis=-1)[..., None]  # [row, column, action, 1]
     transitions = jnp.where(goes_right, right[None, :, None, :], left[None, :, None, :])
     rewards = jnp.where(goes_right, payment[None, :, None, None], 0)
@@ -79,6 +81,7 @@ def garnet(
     would take exponentially long on large sparse ones.
     """
     states, actions = whole_number("states", states), whole_number("actions", actions)
+    require_size(states, actions, states)
     successors = whole_number("successors", successors, most=states)
     tables = _garnet_tables(single_key(key), states, actions, successors)
     return MDP(*tables, horizon=horizon, noise=noise, reward_std=reward_std, reward_range=(0, 1))
@@ -101,6 +104,7 @@ def dirichlet(
     communicate. Osband, Russo and Van Roy (2013) draw their rows with 1 / S.
     """
     states, actions = whole_number("states", states), whole_number("actions", actions)
+    require_size(states, actions, states)
     concentration = real_number("concentration", concentration, above=0)
     if np.shape(concentration) not in ((), (states,), (states, actions, states)):
         raise ValueError(

@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from jaxucb.checks import real_number, whole_number
+from jaxucb.checks import scalar, whole_number
 from jaxucb.envs.text_map import GOAL, START, WALL, read_map
 from jaxucb.mdp import MDP
-from jaxucb.validation import namespace
+from jaxucb.validation import namespace, require_size
 
 _DIRECTIONS = ((-1, 0), (0, 1), (1, 0), (0, -1))
 
@@ -52,10 +52,11 @@ def grid(
     action pays 1 and returns to a start, chosen uniformly. These are the rules of Bourel,
     Maillard and Talebi (2020). States are the cells that are not walls, in reading order.
     """
-    slip = _probability("slip", slip, most=1 / 3)
+    slip = scalar("slip", slip, least=0, most=1 / 3)
     cells = read_map(text_map)
-    moves = _moves(cells != WALL)
     marks = cells[cells != WALL]
+    require_size(len(marks), len(_DIRECTIONS), len(marks))
+    moves = _moves(cells != WALL)
     initial = (marks == START) / (marks == START).sum()
     slips = np.roll(moves, 1, axis=1) + np.roll(moves, -1, axis=1) + np.eye(len(marks))[:, None]
     walking = (1 - 3 * slip) * moves + slip * slips
@@ -103,9 +104,11 @@ def open_grid(
     goes to one of the other neighbours, if there are any; a move off the edge stays. The start is
     the top left corner. Any action in the bottom right one pays 1, and moves as elsewhere.
     """
-    success = _probability("success", success)
-    moves = _moves(np.ones((whole_number("rows", rows), whole_number("columns", columns)), bool))
-    states = len(moves)
+    success = scalar("success", success, least=0, most=1)
+    rows, columns = whole_number("rows", rows), whole_number("columns", columns)
+    states = rows * columns
+    require_size(states, len(_DIRECTIONS), states)
+    moves = _moves(np.ones((rows, columns), bool))
     unblocked = moves * (1 - np.eye(states)[:, None])
     others = (unblocked.sum(1, keepdims=True) - unblocked) * unblocked.sum(-1, keepdims=True)
     count = others.sum(-1, keepdims=True)
@@ -117,12 +120,6 @@ def open_grid(
         noise=noise,
         reward_std=reward_std,
     )
-
-
-def _probability(name: str, value: Any, most: float = 1) -> Any:
-    if np.ndim(value):
-        raise ValueError(f"{name} must be one number; for many, use jax.vmap")
-    return real_number(name, value, least=0, most=most)
 
 
 def _moves(floor: np.ndarray) -> np.ndarray:

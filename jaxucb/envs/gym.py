@@ -6,9 +6,9 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 
 from jaxucb.checks import real_number, whole_number
-from jaxucb.envs.npz import require_valid
+from jaxucb.envs.fields import require_valid
 from jaxucb.mdp import MDP
-from jaxucb.validation import Validator
+from jaxucb.validation import Validator, require_size
 
 # Wrappers that leave states, actions and rewards as the table has them.
 _TRANSPARENT_WRAPPERS = (
@@ -50,6 +50,7 @@ def from_gymnasium(
     """
     base, time_limit = _unwrap(env)
     states, actions = _table_size(base)
+    require_size(states, actions, states)
     outcomes = _read_table(base.P, states, actions)
     initial = _initial_distribution(base, initial, states)
     if horizon == "time_limit" and time_limit is None and outcomes.terminated.any():

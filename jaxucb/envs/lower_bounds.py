@@ -3,6 +3,7 @@
 The bounds hold on average over where it is planted, so each function takes a key that draws the
 place uniformly, and can be jitted and vmapped over it. Or give `planted`, its index, and None for
 the key. Its advantage `epsilon` is given, or else is the proof's for a run of a given length.
+One so small that rounding could change it by a hundredth is refused.
 """
 
 import math
@@ -13,8 +14,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxucb.checks import is_traced, real_number, single_key, whole_number
+from jaxucb.checks import is_traced, scalar, single_key, whole_number
 from jaxucb.mdp import MDP
+from jaxucb.validation import require_size
 
 
 def hard_two_state(
@@ -34,7 +36,8 @@ def hard_two_state(
     1 / (2 d + epsilon).
     """
     actions = whole_number("actions", actions, least=2)
-    switch = 1 / _scalar("diameter", diameter, least=3)
+    require_size(2, actions, 2)
+    switch = 1 / _diameter(diameter, least=3)
     transitions = np.repeat(_switching(switch)[:, None], actions, axis=1)
     epsilon = _gadget_advantage(switch, actions, steps, epsilon)
     action = _place(key, planted, actions)
@@ -66,9 +69,10 @@ def hard_tree(
     actions = whole_number("actions", actions, least=3)
     if states % 2:
         raise ValueError(f"states must be even, two for each gadget, not {states}")
+    require_size(states, actions, states)
     copies, width = states // 2, (actions - 1) // 2
     least = max(12, 4 * (_tree_of(copies, width)[0] - 1))
-    switch = 4 / _scalar("diameter", diameter, least=least)
+    switch = 4 / _diameter(diameter, least)
 
     transitions = np.repeat(np.eye(states)[:, None], actions, axis=1)
     transitions[:, :width] = np.kron(np.eye(copies), _switching(switch))[:, None]
@@ -115,6 +119,7 @@ def hard_episodic(
             f"actions, not {states}"
         )
     horizon = whole_number("horizon", horizon, least=3 * levels)
+    require_size(horizon, states, actions, states)
     wait, leaves, good, bad = horizon // 3, actions ** (levels - 1), states - 2, states - 1
     first_leaf, places = good - leaves, wait * leaves * actions
 
@@ -149,13 +154,10 @@ def _tree_of(nodes: int, branches: int) -> tuple[int, int]:
     return levels, size
 
 
-def _scalar(name: str, value: Any, **limits: float) -> Any:
-    value = real_number(name, value, **limits)
-    if np.ndim(value):
-        raise ValueError(f"{name} must be one number, not {list(np.shape(value))}")
-    if name != "epsilon" and is_traced(value):
-        raise ValueError(f"{name} cannot be traced: make it static")
-    return value
+def _diameter(diameter: float, least: int) -> float:
+    if is_traced(diameter):
+        raise ValueError("diameter cannot be traced: make it static")
+    return scalar("diameter", diameter, least=least)
 
 
 def _gadget_advantage(switch: float, places: int, steps: Any, epsilon: Any) -> Any:
@@ -163,12 +165,25 @@ def _gadget_advantage(switch: float, places: int, steps: Any, epsilon: Any) -> A
 
 
 def _advantage(epsilon: Any, unit: str, length: Any, at_one: float, most: float) -> Any:
-    """`epsilon`, or `at_one` / sqrt(`length`)."""
+    """`epsilon`, or `at_one` / sqrt(`length`). It is added to a probability of `most`."""
     if (epsilon is None) == (length is None):
         raise ValueError(f"give exactly one of {unit} and epsilon")
     if length is None:
-        return _scalar("epsilon", epsilon, least=0, most=most)
-    return at_one / math.sqrt(whole_number(unit, length, least=math.ceil((at_one / most) ** 2)))
+        epsilon = scalar("epsilon", epsilon, least=0, most=most)
+    else:
+        shortest = math.ceil((at_one / most) ** 2)
+        epsilon = at_one / math.sqrt(whole_number(unit, length, least=shortest))
+    dtype = jnp.result_type(float)
+    least = 50 * float(jnp.finfo(dtype).eps) * most
+    blurred = (epsilon > 0) & (epsilon < least)
+    if is_traced(epsilon):
+        return jnp.where(blurred, jnp.nan, epsilon)
+    if blurred:
+        raise ValueError(
+            f"epsilon = {epsilon:.3g} would be lost to rounding: in {dtype} it must be 0 or at "
+            f"least {least:.3g} here. Raise it, or enable jax_enable_x64"
+        )
+    return epsilon
 
 
 def _place(key: Array | None, planted: int | None, places: int) -> Any:

@@ -5,29 +5,22 @@ import os
 from pathlib import Path
 from typing import Any
 
-import jax.numpy as jnp
 import numpy as np
 
+from jaxucb.envs.fields import SETTINGS, TABLES, fields_of, require_valid, restore
 from jaxucb.files import drafted
 from jaxucb.mdp import MDP
 
 FORMAT_VERSION = 1
-_TABLES = (
-    "transitions",
-    "rewards",
-    "transition_rewards",
-    "reward_std",
-    "reward_range",
-    "initial",
-    "available",
-)
-_SETTINGS = ("horizon", "noise")
 
 
 def save_mdp(path: str | os.PathLike[str], mdp: MDP) -> None:
-    """Write one model to exactly `path`. A failed write leaves an earlier file there as it was."""
+    """Write one model to exactly `path`. A failed write leaves an earlier file there as it was.
+
+    Of a `FactoredMDP` or a `MixtureMDP`, only the flat tables are kept.
+    """
     require_valid(mdp)
-    arrays = {name: value for name, value in _fields(mdp).items() if value is not None}
+    arrays = {name: value for name, value in fields_of(mdp).items() if value is not None}
     with drafted(Path(path)) as draft, draft.open("wb") as file:
         np.savez_compressed(file, jaxucb_mdp=FORMAT_VERSION, contents=list(arrays), **arrays)
 
@@ -51,21 +44,6 @@ def load_mdp(path: str | os.PathLike[str]) -> MDP:
         raise ValueError(f"{path}: {error}") from error
 
 
-def require_valid(mdp: MDP) -> None:
-    """Raise unless `mdp` is a single valid model: not a batch, nor filled with NaN."""
-    if not isinstance(mdp, MDP):
-        raise ValueError(f"expected an MDP, not {type(mdp).__name__}")
-    if mdp.initial.ndim != 1:
-        raise ValueError(
-            "this is a batch of models: pick one, as jax.tree.map(lambda x: x[0], mdp)"
-        )
-    _restore(_fields(mdp))
-
-
-def _fields(mdp: MDP) -> dict[str, Any]:
-    return {name: getattr(mdp, name) for name in _TABLES + _SETTINGS}
-
-
 def _from_plain(arrays: dict[str, Any]) -> MDP:
     _check_names(arrays, ("transitions", "rewards"), tuple(inspect.signature(MDP).parameters))
     return MDP(**_with_python_settings(arrays))
@@ -80,8 +58,8 @@ def _from_saved(arrays: dict[str, Any]) -> MDP:
     # A zip file's directory has no checksum, so damage there could drop an optional array.
     listed = np.ravel(arrays.pop("contents", [])).tolist()
     required = ("transitions", "rewards", "reward_range", "initial", "available", *listed)
-    _check_names(arrays, required, _TABLES + _SETTINGS)
-    return _restore(dict.fromkeys(_TABLES + _SETTINGS) | _with_python_settings(arrays))
+    _check_names(arrays, required, TABLES + SETTINGS)
+    return restore(dict.fromkeys(TABLES + SETTINGS) | _with_python_settings(arrays))
 
 
 def _check_names(arrays: dict[str, Any], required: tuple[str, ...], known: tuple[str, ...]) -> None:
@@ -92,29 +70,4 @@ def _check_names(arrays: dict[str, Any], required: tuple[str, ...], known: tuple
 
 
 def _with_python_settings(arrays: dict[str, Any]) -> dict[str, Any]:
-    return arrays | {name: arrays[name].tolist() for name in _SETTINGS if name in arrays}
-
-
-def _restore(fields: dict[str, Any]) -> MDP:
-    """The model with exactly these attributes, which must be what the constructor would give."""
-    tables = {name: np.asarray(fields[name]) for name in _TABLES if fields[name] is not None}
-
-    def four_axes(table: np.ndarray) -> np.ndarray:
-        return table[None] if table.ndim == 3 else table
-
-    rebuilt = MDP(
-        tables["transitions"],
-        four_axes(tables.get("transition_rewards", tables["rewards"][..., None])),
-        reward_std=four_axes(tables["reward_std"]) if "reward_std" in tables else None,
-        **{name: fields[name] for name in ("initial", "available", "reward_range", *_SETTINGS)},
-    )
-    reward_scale = abs(np.asarray(rebuilt.reward_range)).max()
-    exact = {}
-    for name, table in tables.items():
-        expected = np.asarray(getattr(rebuilt, name))
-        slack = 1e-5 * (reward_scale if "rewards" in name else 1)
-        if table.shape != expected.shape or not np.allclose(table, expected, atol=slack):
-            raise ValueError(f"{name} does not agree with the model's other tables")
-        # The constructor renormalises rows, which can change their last bit.
-        exact[name] = jnp.asarray(table, expected.dtype)
-    return rebuilt.replace(**exact)
+    return arrays | {name: arrays[name].tolist() for name in SETTINGS if name in arrays}

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from jaxucb.mdp import MDP
-from jaxucb.validation import as_array
+from jaxucb.validation import as_array, require_size
 
 
 def from_toolbox(P: Any, R: Any, **options: Any) -> MDP:
@@ -32,10 +32,12 @@ def from_toolbox(P: Any, R: Any, **options: Any) -> MDP:
     return MDP(transitions.swapaxes(0, 1), rewards, **options)
 
 
-def _dense(table: Any) -> Any:
+def _dense(table: Any, copies: int = 1) -> Any:
+    """`table`, one of so many alike, with its sparse matrices filled in."""
     if hasattr(table, "toarray"):
+        require_size(copies, *table.shape)
         return table.toarray()
     holds_objects = isinstance(table, np.ndarray) and table.dtype == object and table.ndim > 0
     if holds_objects or isinstance(table, list | tuple):
-        return [_dense(part) for part in table]
+        return [_dense(part, copies * len(table)) for part in table]
     return table

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxucb.checks import one_of, whole_number
+from jaxucb.checks import one_of, single_key, whole_number
 from jaxucb.factored.model import FactoredMDP
 from jaxucb.factored.scopes import checked_sizes
 from jaxucb.numerics import draws
@@ -20,7 +20,14 @@ _STAYS_UP = {
 _MOST_VARIABLES = 1000
 
 
-def sysadmin(machines: int, *, topology: str = "ring", horizon: int | None = None) -> FactoredMDP:
+def sysadmin(
+    machines: int,
+    *,
+    topology: str = "ring",
+    horizon: int | None = None,
+    noise: str | None = None,
+    reward_std: Any = None,
+) -> FactoredMDP:
     """SysAdmin, with the numbers in the code of Talebi, Jonsson and Maillard (2021).
 
     Each machine is down (0) or up (1), and pays 1 for each step that it is up. All start down.
@@ -43,7 +50,7 @@ def sysadmin(machines: int, *, topology: str = "ring", horizon: int | None = Non
         scope = parent, machine, machines
         factors.append((scope[1:], table[1]) if parent == machine else (scope, table))
     terms = [(machine, [0, 1]) for machine in range(machines)]
-    return FactoredMDP(*sizes, factors, terms, horizon=horizon)
+    return FactoredMDP(*sizes, factors, terms, horizon=horizon, noise=noise, reward_std=reward_std)
 
 
 def random_factored(
@@ -66,7 +73,7 @@ def random_factored(
     values, actions = whole_number("values", values), whole_number("actions", actions)
     parents = whole_number("parents", parents, 0, variables)
     sizes = checked_sizes([values] * variables, actions)
-    row_key, term_key = jax.random.split(key)
+    row_key, term_key = jax.random.split(single_key(key))
     shape = variables, *[values] * parents, actions, values
     rows = draws.dirichlet(row_key, jnp.ones(shape, jnp.float32))
     means = jax.random.uniform(term_key, (variables, values, actions), jnp.float32)

@@ -9,7 +9,7 @@ from jax import Array
 
 from jaxucb.factored.scopes import Scope, Scopes, joint
 from jaxucb.mdp import MDP
-from jaxucb.validation import Validator, as_array, storage_dtype
+from jaxucb.validation import Validator, as_array, checked_noise, storage_dtype
 
 
 class FactoredMDP(MDP):
@@ -49,6 +49,7 @@ class FactoredMDP(MDP):
         reward_std: Any = None,
         reward_range: Any = None,
     ) -> None:
+        noise, reward_std = checked_noise(noise, reward_std)
         factor_scopes, factor_tables = _unzipped("transitions", transitions)
         term_scopes, term_tables = _unzipped("rewards", rewards)
         scopes = Scopes(state_sizes, action_sizes, factor_scopes, term_scopes)
@@ -75,17 +76,10 @@ class FactoredMDP(MDP):
             check.representable(f"rewards[{j}]", means[-1])
 
         xp, *means = check.alike(*means)
-        terms, everywhere = xp.concatenate(means, axis=-1), np.array(True)
-        if reward_range is None:
-            reward_range = check.inferred_range(terms, everywhere)
-        else:
-            for mean in means:
-                reward_range = check.declared_range(reward_range, mean, everywhere)
-        if reward_std is not None or noise == "gaussian":
-            reward_std = check.floats("reward_std", 1.0 if reward_std is None else reward_std)
-            if reward_std.ndim:
-                raise ValueError(f"reward_std must be a scalar, not {list(reward_std.shape)}")
-            reward_std = reward_std * math.sqrt(len(means))
+        terms = xp.concatenate(means, axis=-1)
+        reward_range = check.reward_range(reward_range, terms, np.array(True), last="term")
+        if reward_std is not None:
+            reward_std = check.deviation(reward_std) * math.sqrt(len(means))
 
         super().__init__(
             check.stored(joint(check.alike(*marginals)[1:]).T.reshape(states, actions, states)),
@@ -98,6 +92,11 @@ class FactoredMDP(MDP):
             reward_range=len(means) * reward_range,
         )
         vars(self).update(scopes=scopes, terms=check.stored(terms[0]))
+
+    @property
+    def reward_terms(self) -> int:
+        """The number of terms, l."""
+        return len(self.scopes.terms)
 
 
 def _unzipped(name: str, parts: Any) -> tuple[list[Any], list[Any]]:

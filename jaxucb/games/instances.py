@@ -58,7 +58,14 @@ def random_game(
     )
 
 
-def soccer(rows: int = 2, columns: int = 3, *, horizon: int | None = None) -> Game:
+def soccer(
+    rows: int = 2,
+    columns: int = 3,
+    *,
+    horizon: int | None = None,
+    noise: str | None = None,
+    reward_std: Any = None,
+) -> Game:
     """Grid soccer, after Littman (1994), whose pitch is 4 by 5. At most 24 cells.
 
     A state is the two players' cells and who has the ball, in the order of
@@ -92,7 +99,15 @@ def soccer(rows: int = 2, columns: int = 3, *, horizon: int | None = None) -> Ga
             transitions[entry] += kick_off / 2
         else:
             transitions[entry][number[outcome]] += 0.5
-    return Game(transitions, rewards, initial=kick_off, horizon=horizon, reward_range=(-1, 1))
+    return Game(
+        transitions,
+        rewards,
+        initial=kick_off,
+        horizon=horizon,
+        noise=noise,
+        reward_std=reward_std,
+        reward_range=(-1, 1),
+    )
 
 
 def _play(

@@ -12,14 +12,16 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxucb.checks import whole_number
+from jaxucb.checks import single_key, whole_number
 from jaxucb.linear.low_rank import LinearMDP
 from jaxucb.linear.mixture import MixtureMDP
 from jaxucb.numerics import draws
 from jaxucb.numerics.bits import derive, random_words, to_uniform
+from jaxucb.validation import require_size
 
 _CONCENTRATION = 0.3
 _LURE = 0.1
+_UNIT_RANGE: dict[str, Any] = {"reward_range": (0, 1)}
 
 
 def random_low_rank(
@@ -29,11 +31,11 @@ def random_low_rank(
 
     As S grows the measures' expectations grow alike, so that only the next reward matters.
     """
-    states, actions, dimension = _sizes(states, actions, dimension)
+    states, actions, dimension = _checked(key, states, actions, dimension)
     features = _dirichlet(key, 0, np.full((states, actions, dimension), _CONCENTRATION))
     measures = _dirichlet(key, 1, np.ones((dimension, states)))
     weights = _uniform(key, 2, (dimension,))
-    return LinearMDP(features, measures, weights, horizon=horizon, reward_range=(0, 1), **options)
+    return LinearMDP(features, measures, weights, horizon=horizon, **_UNIT_RANGE | options)
 
 
 def latent_chain(
@@ -46,7 +48,7 @@ def latent_chain(
     the neighbouring ones. Moving to the first place pays 0.1, and to the last 1. An episode starts
     as a move to the first place ends.
     """
-    states, actions, dimension = _sizes(states, actions, dimension)
+    states, actions, dimension = _checked(key, states, actions, dimension)
     if not 2 <= dimension <= states:
         raise ValueError(f"dimension must be from 2 to states = {states}, not {dimension}")
     distance = abs(np.arange(states)[:, None] % dimension - np.arange(dimension))
@@ -55,7 +57,7 @@ def latent_chain(
     measures = _dirichlet(key, 1, distance.T == 0)
     weights = np.zeros(dimension)
     weights[[0, -1]] = _LURE, 1
-    options = {"initial": measures[0], "reward_range": (0, 1)} | options
+    options = {"initial": measures[0]} | _UNIT_RANGE | options
     return LinearMDP(features, measures, weights, horizon=horizon, **options)
 
 
@@ -63,14 +65,19 @@ def random_mixture(
     key: Array, states: int, actions: int, dimension: int, *, horizon: int, **options: Any
 ) -> MixtureMDP:
     """Kernels with Dirichlet(1 / S) rows, Dirichlet(1) weights and U[0, 1] mean rewards."""
-    states, actions, dimension = _sizes(states, actions, dimension)
+    states, actions, dimension = _checked(key, states, actions, dimension)
+    require_size(dimension, states, actions, states)
     kernels = _dirichlet(key, 0, np.full((dimension, states, actions, states), 1 / states))
     weights, rewards = _dirichlet(key, 1, np.ones(dimension)), _uniform(key, 2, (states, actions))
-    return MixtureMDP(kernels, weights, rewards, horizon=horizon, reward_range=(0, 1), **options)
+    return MixtureMDP(kernels, weights, rewards, horizon=horizon, **_UNIT_RANGE | options)
 
 
-def _sizes(*sizes: int) -> list[int]:
-    return list(map(whole_number, ("states", "actions", "dimension"), sizes))
+def _checked(key: Array, *given: int) -> list[int]:
+    """S, A and d, once they and the key are known to be sound."""
+    single_key(key)
+    sizes = list(map(whole_number, ("states", "actions", "dimension"), given))
+    require_size(*sizes)
+    return sizes
 
 
 @jax.jit

@@ -7,15 +7,21 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jaxucb.checks import is_traced, one_of, real_number, whole_number
-from jaxucb.mdp import MDP
+from jaxucb.checks import MOST_STEPS, is_traced, whole_number
+from jaxucb.mdp import MDP, require_flat_noise
 from jaxucb.pytree import PyTree, static
-from jaxucb.validation import Validator, as_array, storage_dtype
+from jaxucb.validation import (
+    LEAST_PROBABILITY,
+    Validator,
+    as_array,
+    checked_noise,
+    require_size,
+    storage_dtype,
+)
 
 # Inputs typed to four decimals miss a total of 1 by less than this.
 _TYPING_SLACK = 1e-3
 _ROUNDING_SLACK = 1e-5
-_LEAST_PROBABILITY = -1e-6
 
 
 class LinearMDP(PyTree):
@@ -65,10 +71,8 @@ class LinearMDP(PyTree):
         reward_std: Any = None,
         reward_range: Any = None,
     ) -> None:
-        horizon = whole_number("horizon", horizon)
-        one_of("noise", noise, (None, "bernoulli", "gaussian"))
-        if reward_std is not None and (noise != "gaussian" or np.ndim(reward_std)):
-            raise ValueError("reward_std must be one number, and needs noise='gaussian'")
+        horizon = whole_number("horizon", horizon, most=MOST_STEPS)
+        noise, reward_std = checked_noise(noise, reward_std)
         given = [
             as_array("features", features),
             as_array("measures", measures),
@@ -87,16 +91,11 @@ class LinearMDP(PyTree):
 
         features = _normalised(check, features, measures, available)
         rewards, playable = _by_pair(features, weights), available[None, :, :, None]
-        if reward_range is None:
-            reward_range = check.inferred_range(rewards, playable)
-        else:
-            reward_range = check.declared_range(reward_range, rewards, playable)
+        reward_range = check.reward_range(reward_range, rewards, playable)
         rewards = check.masked(playable, rewards, reward_range[0])[..., 0]
         initial = check.initial(initial, states)
-        if noise == "gaussian":
-            deviation = real_number("reward_std", 1 if reward_std is None else reward_std, least=0)
-            reward_std = check.floats("reward_std", deviation).reshape(1, 1, 1, 1)
-            check.representable("reward_std", reward_std)
+        if reward_std is not None:
+            reward_std = check.deviation(reward_std).reshape(1, 1, 1, 1)
 
         def by_stage(table: Any) -> Array:
             stored = check.stored(table)
@@ -144,7 +143,9 @@ def one_hot(mdp: MDP) -> LinearMDP:
             "one_hot takes neither rewards that depend on the next state nor Gaussian noise: "
             "build a LinearMDP from the mean rewards"
         )
+    require_flat_noise(mdp)
     stages, pairs = mdp.transitions.shape[:-3], mdp.states * mdp.actions
+    require_size(mdp.states, mdp.actions, pairs)
     return LinearMDP(
         np.eye(pairs, dtype=mdp.rewards.dtype).reshape(mdp.states, mdp.actions, pairs),
         mdp.transitions.reshape(*stages, pairs, mdp.states),
@@ -190,7 +191,7 @@ def _normalised(check: Validator, features: Any, measures: Any, available: Any) 
     sound = (abs(totals - 1) <= _TYPING_SLACK) & (abs(totals - totals[:1]) <= _ROUNDING_SLACK)
     check.require(sound, fault + "sum to {value}, not 1{at}", totals)
     least = _least_probabilities(features, measures)[..., None]
-    check.require(least >= _LEAST_PROBABILITY, fault + "include the negative {value}{at}", least)
+    check.require(least >= LEAST_PROBABILITY, fault + "include the negative {value}{at}", least)
     return features / totals[0]
 
 

@@ -38,7 +38,5 @@ class MixtureMDP(MDP):
         check.representable("weights", abs(weights).max())
         exactly = {} if xp is np else {"precision": "highest"}
         transitions = xp.tensordot(weights, kernels, 1, **exactly)
-        # Signed terms that cancel can leave a zero slightly negative.
-        transitions = xp.where((transitions < 0) & (transitions > -1e-6), 0, transitions)
         super().__init__(transitions.astype(check.dtype), rewards, **options)
         vars(self).update(kernels=check.stored(kernels), weights=check.stored(weights))

@@ -44,6 +44,6 @@ def optimal() -> OptimalGain:
     return OptimalGain()
 
 
-def fixed_gain(*, gain: Any) -> FixedGain:
+def fixed_gain(gain: Any) -> FixedGain:
     """Play u = K x for an [m, n] `gain` K, whether or not it stabilises the system."""
     return FixedGain(real_number("gain", gain))

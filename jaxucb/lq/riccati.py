@@ -91,10 +91,11 @@ def stationary_covariance(closed: Array, noise: Array) -> Array:
     return jnp.where(decayed, covariance, jnp.nan)
 
 
-def cost_gradient(a: Array, b: Array, noise: Array, solution: LQSolution) -> Array:
+def cost_gradient(a: Array, b: Array, noise_covariance: Array, solution: LQSolution) -> Array:
     """[n, n + m]: the gradient of J* in [A, B], which is 2 P F X [I, K'] with F = A + B K."""
     closed = a + product(b, solution.gain)
-    in_a = 2 * product(solution.cost_to_go, closed, stationary_covariance(closed, noise))
+    covariance = stationary_covariance(closed, noise_covariance)
+    in_a = 2 * product(solution.cost_to_go, closed, covariance)
     return jnp.concatenate([in_a, product(in_a, solution.gain.T)], axis=1)
 
 

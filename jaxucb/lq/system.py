@@ -17,13 +17,13 @@ class LQSystem(PyTree):
     """x' = A x + B u + w with w ~ N(0, W), at a cost of x' Q x + u' R u a step. It never resets.
 
     The reward is minus the cost. A number stands for a 1 x 1 `a` or `b`, and for that multiple of
-    the identity as `q`, `r` or `noise`.
+    the identity as `q`, `r` or `noise_covariance`.
 
     Args:
         a, b: the dynamics, [n, n] and [n, m], which must be stabilisable. Agents learn them.
         q, r: the costs, [n, n] positive semidefinite and [m, m] positive definite. Each mode of A
             that does not decay must have a cost under Q.
-        noise: the covariance W, [n, n] positive semidefinite.
+        noise_covariance: W, [n, n] positive semidefinite.
         initial: the first state, [n]; zero by default.
         safe_gain: an [m, n] matrix K0 for which A + B K0 is stable, if agents are to know one.
         state_limit: a run has diverged once |x| passes this. By default it is 1e6 times the larger
@@ -32,6 +32,7 @@ class LQSystem(PyTree):
     Concrete input that is invalid raises `ValueError`. Traced input gives NaN results.
 
     Attributes:
+        noise: W. Checkpoints know a system by the names of its fields.
         noise_root, noise_deviation: the symmetric square root of W, and its largest eigenvalue.
     """
 
@@ -54,12 +55,12 @@ class LQSystem(PyTree):
         q: Any = 1,
         r: Any = 1,
         *,
-        noise: Any = 1,
+        noise_covariance: Any = 1,
         initial: Any = None,
         safe_gain: Any = None,
         state_limit: Any = None,
     ) -> None:
-        given = {"a": a, "b": b, "q": q, "r": r, "noise": noise}
+        given = {"a": a, "b": b, "q": q, "r": r, "noise_covariance": noise_covariance}
         given |= {} if initial is None else {"initial": initial}
         given |= {} if safe_gain is None else {"safe_gain": safe_gain}
         arrays = {name: as_array(name, value) for name, value in given.items()}
@@ -68,7 +69,7 @@ class LQSystem(PyTree):
         fields = _shaped(xp, dict(zip(arrays, cast, strict=True)))
         for name, array in fields.items():
             check.representable(name, abs(array).max())
-        for name in ("q", "r", "noise"):
+        for name in ("q", "r", "noise_covariance"):
             fields[name] = _definite(check, xp, name, fields[name], strictly=name == "r")
         if not is_traced(fields):
             _require_solvable(fields["a"], fields["b"], fields["q"])
@@ -77,6 +78,7 @@ class LQSystem(PyTree):
             radius = abs(xp.linalg.eigvals(closed)).max()
             fault = "safe_gain must stabilise u = K x, but A + B K has spectral radius {value}"
             check.require(radius < 1, fault, radius)
+        fields["noise"] = fields.pop("noise_covariance")
         variances, axes = xp.linalg.eigh(fields["noise"])
         deviations = xp.sqrt(xp.maximum(variances, 0))
         fields["noise_root"] = _product(axes * deviations[None], axes.T)
@@ -116,7 +118,7 @@ def _shaped(xp: Any, fields: dict[str, Any]) -> dict[str, Any]:
     shaped = {"initial": xp.zeros(n, b.dtype)}
     for name, array in fields.items():
         shape = shapes.get(name, (n, n))
-        if array.ndim == 0 and name in ("q", "r", "noise"):
+        if array.ndim == 0 and name in ("q", "r", "noise_covariance"):
             array = array * xp.eye(shape[0], dtype=array.dtype)
         elif array.ndim == 0 and max(shape) == 1:
             array = array.reshape(shape)

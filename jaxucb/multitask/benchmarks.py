@@ -6,10 +6,11 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from jaxucb.checks import scalar, whole_number
+from jaxucb.checks import scalar, single_key, whole_number
 from jaxucb.mdp import MDP
 from jaxucb.multitask.prior import Prior
 from jaxucb.numerics import draws
+from jaxucb.validation import require_size
 
 
 def prior_around(mdp: MDP, *, strength: Any = 20.0) -> Prior:
@@ -28,6 +29,7 @@ def prior_around(mdp: MDP, *, strength: Any = 20.0) -> Prior:
 def random_prior(key: Array, states: int, actions: int, *, strength: Any = 20.0) -> Prior:
     """`prior_around` a model with Dirichlet(1/S) rows and uniform rewards."""
     states, actions = whole_number("states", states), whole_number("actions", actions)
+    require_size(states, actions, states)
     vague = Prior(jnp.full((states, actions, states), 1 / states, jnp.float32))
     return prior_around(draw_task(key, vague), strength=strength)
 
@@ -37,7 +39,7 @@ def draw_task(key: Array, prior: Prior, *, horizon: int | None = None) -> MDP:
     if not isinstance(prior, Prior):
         raise ValueError(f"prior must be a jaxucb.multitask.Prior, not {type(prior).__name__}")
     rows, successes, failures = (jnp.asarray(x, jnp.float32) for x in jax.tree.leaves(prior))
-    row_key, reward_key = jax.random.split(key)
+    row_key, reward_key = jax.random.split(single_key(key))
     return MDP(
         draws.dirichlet(row_key, rows),
         draws.beta(reward_key, successes, failures),
@@ -49,5 +51,5 @@ def draw_task(key: Array, prior: Prior, *, horizon: int | None = None) -> MDP:
 
 def draw_tasks(key: Array, prior: Prior, count: int, *, horizon: int | None = None) -> MDP:
     """A batch of `count` independent draws of `draw_task`."""
-    keys = jax.random.split(key, whole_number("count", count))
+    keys = jax.random.split(single_key(key), whole_number("count", count))
     return jax.vmap(lambda key: draw_task(key, prior, horizon=horizon))(keys)

@@ -118,6 +118,18 @@ def test_probabilities_can_be_traced(make):
     assert np.isnan(invalid).all()
 
 
+def test_the_largest_slip_can_be_traced():
+    traced = jax.jit(lambda slip: envs.grid("I.G", slip=slip))(1 / 3)
+    assert_allclose(traced.transitions, envs.grid("I.G", slip=1 / 3).transitions, atol=1e-7)
+
+
+def test_options_may_be_numpys_scalars():
+    variant, noise = np.array(["statrl", "bernoulli"])
+    mdp = envs.river_swim(variant=variant, noise=noise)
+    assert type(mdp.noise) is str
+    assert_array_equal(mdp.rewards, envs.river_swim(variant="statrl").rewards)
+
+
 @pytest.mark.parametrize(
     ("make", "arguments", "message"),
     [

@@ -119,6 +119,14 @@ def test_uniform_agent_on_the_episodic_instance():
     assert_mean(out.gap_regret[:, 0], expected)
 
 
+def test_a_traced_advantage_that_rounding_would_lose_gives_nan():
+    def build(epsilon):
+        return envs.hard_two_state(None, 2, diameter=4, epsilon=epsilon, planted=0).transitions
+
+    tables = jax.jit(jax.vmap(build))(np.array([0, 1e-9, 1e-4]))
+    np.testing.assert_allclose(np.asarray(tables)[:, 0, 0, 1] - 0.25, [0, np.nan, 1e-4], atol=1e-7)
+
+
 @pytest.mark.parametrize(
     ("build", "message"),
     [
@@ -128,6 +136,8 @@ def test_uniform_agent_on_the_episodic_instance():
         (lambda key: envs.hard_two_state(key, 10, diameter=101, steps=40), "at least 41"),
         (lambda key: envs.hard_two_state(key, 2, diameter=5, steps=9, planted=0), "None for the"),
         (lambda _: envs.hard_two_state(None, 2, diameter=5, steps=9, planted=2), "at most 1"),
+        (lambda key: envs.hard_two_state(key, 2, diameter=4, epsilon=1e-9), "lost to rounding"),
+        (lambda key: envs.hard_episodic(key, 6, 2, horizon=6, episodes=1e15), "lost to rounding"),
         (lambda key: envs.hard_tree(key, 11, 10, diameter=20, steps=100), "must be even"),
         (lambda key: envs.hard_tree(key, 20, 3, diameter=20, steps=100), "at least 36"),
         (lambda key: envs.hard_episodic(key, 8, 2, horizon=9, episodes=100), "such as 10"),

@@ -5,6 +5,7 @@ import pytest
 
 import jaxucb
 from jaxucb import factored
+from jaxucb.factored.elimination import expectation
 from tests.factored import models
 from tests.x64 import x64
 
@@ -44,9 +45,7 @@ def test_three_legs_hang_from_the_first_machine():
         ({"transitions": np.eye(2)}, r"\(scope, table\)"),
         ({"rewards": []}, "at least one term"),
         ({"rewards": [PAY, ((0,), [0, np.nan])]}, r"rewards\[1\] has nan"),
-        ({"rewards": [((0,), [0, 1.5]), ((), 0)], "reward_range": (0, 1)}, "outside reward_range"),
-        ({"noise": "gaussian", "reward_std": [1, 2]}, "must be a scalar"),
-        ({"reward_std": 1}, "needs noise"),
+        ({"rewards": [((0,), [0, 1.5]), ((), 0)], "reward_range": (0, 1)}, "term 0 is outside"),
         ({"state_sizes": [0]}, "at least 1"),
         ({"state_sizes": [2] * 200}, "too large"),
     ],
@@ -82,6 +81,24 @@ def test_a_random_model_reads_only_its_scopes():
     middle = np.asarray(model.transitions).reshape([2] * 7).sum((4, 6))
     assert np.ptp(middle, axis=2).max() < 1e-6
     assert min(np.ptp(middle, axis=axis).max() for axis in (0, 1, 3)) > 0.05
+
+
+@pytest.mark.parametrize(
+    ("sizes", "factors"),
+    [
+        (((2,) * 6, 7), factored.sysadmin(6).scopes.factors),
+        (((3, 9, 2, 4), (2, 3)), [(), (4, 0), (2, 0), (1, 2)]),
+    ],
+    ids=["ring", "uneven, with unread variables"],
+)
+def test_summing_out_variables_agrees_with_the_flat_table(sizes, factors, monkeypatch):
+    scopes, rng = factored.Scopes(*sizes, factors, [0]), np.random.default_rng(0)
+    shape = max(scopes.state_sizes), len(scopes.widths())
+    weights, values = rng.random(shape, np.float32), rng.random(scopes.pairs[0], np.float32)
+    flat = np.float64(jax.jit(scopes.kernel)(weights).weights)
+    monkeypatch.delattr(factored.Scopes, "kernel")
+    means = jax.jit(lambda weights, values: expectation(scopes, weights)(values))(weights, values)
+    np.testing.assert_allclose(means, (values @ flat).reshape(scopes.pairs), rtol=1e-5)
 
 
 @pytest.mark.parametrize("noise", ["bernoulli", "gaussian"])

@@ -14,7 +14,7 @@ from tests.agents.streams import briefed, feed, plan
 
 STEPS = 64
 NOISE = np.array([[1, 0.6], [0.6, 2]])
-SYSTEM = lq.double_integrator(noise=NOISE)
+SYSTEM = lq.double_integrator(noise_covariance=NOISE)
 TRUTH = np.hstack([SYSTEM.a, SYSTEM.b]).astype(float)
 
 

@@ -20,7 +20,7 @@ play = functools.partial(jaxucb.run, steps=STEPS, record=[10, 1000], schedule="s
 
 def test_a_fixed_gain_is_charged_its_excess_cost():
     noise, q = np.array([[1, 0.6], [0.6, 2]]), np.array([[2, -1], [-1, 1]])
-    system = lq.double_integrator(q=q, r=3, noise=noise)
+    system = lq.double_integrator(q=q, r=3, noise_covariance=noise)
     a, b, gain = map(np.float64, (system.a, system.b, [[-0.1, -0.5]]))
     covariance = solve_discrete_lyapunov(a + b @ gain, noise)
     cost = np.trace((q + 3 * gain.T @ gain) @ covariance)
@@ -33,7 +33,7 @@ def test_a_fixed_gain_is_charged_its_excess_cost():
 
 
 def test_without_noise_the_optimal_gain_costs_its_quadratic_value():
-    system = lq.double_integrator(noise=0, initial=[3, -1])
+    system = lq.double_integrator(noise_covariance=0, initial=[3, -1])
     cost = solve_discrete_are(np.float64(system.a), np.float64(system.b), np.eye(2), [[1]])
     out = play(lq.optimal(), system, KEY, steps=1000)
     assert out.regret[-1] == pytest.approx(np.array([3, -1]) @ cost @ [3, -1], rel=1e-5)

@@ -42,7 +42,7 @@ def test_random_systems_match_scipy(wide, tolerance):
     with x64(wide):
         for seed in range(50):
             *given, noise = random_parts(seed)
-            assert_scipys(lq.LQSystem(*given, noise=noise), tolerance)
+            assert_scipys(lq.LQSystem(*given, noise_covariance=noise), tolerance)
 
 
 def test_the_benchmarks_match_scipy():
@@ -57,7 +57,7 @@ def test_division_pivots():
 
 def test_the_gradient_matches_differences_of_scipys_costs():
     a, b, q, r, noise = random_parts(0)
-    system = lq.LQSystem(a, b, q, r, noise=noise)
+    system = lq.LQSystem(a, b, q, r, noise_covariance=noise)
     gradient = jax.jit(cost_gradient)(system.a, system.b, system.noise, lq.solve(system))
 
     def cost(change):
@@ -69,7 +69,7 @@ def test_the_gradient_matches_differences_of_scipys_costs():
 
 
 SOUND = {"a": np.diag([1.2, 0.5]), "b": np.eye(2), "q": np.eye(2), "r": np.eye(2)}
-SOUND |= {"noise": np.eye(2), "safe_gain": -np.eye(2)}
+SOUND |= {"noise_covariance": np.eye(2), "safe_gain": -np.eye(2)}
 ROTATION = np.array([[0.6, -0.8], [0.8, 0.6]])
 FAULTS = [
     ({"b": np.diag([0.0, 1])}, "not stabilisable: the mode of a with eigenvalue 1.2"),
@@ -77,7 +77,7 @@ FAULTS = [
     ({"a": ROTATION, "q": np.zeros((2, 2))}, "not detectable"),
     ({"q": np.diag([1.0, -1])}, "q must be positive semidefinite, but has the eigenvalue -1"),
     ({"r": np.diag([1.0, 0])}, "r must be positive definite"),
-    ({"noise": np.array([[1, 0.5], [0, 1]])}, "noise must be symmetric"),
+    ({"noise_covariance": np.array([[1, 0.5], [0, 1]])}, "noise_covariance must be symmetric"),
     ({"a": np.diag([np.nan, 1])}, "a has nan"),
     ({"safe_gain": np.eye(2)}, "spectral radius 2.2"),
 ]
