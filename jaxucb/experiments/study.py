@@ -10,9 +10,13 @@ import numpy as np
 from jax import Array
 
 from jaxucb.agents.protocol import Agent
-from jaxucb.experiments.entries import Model as Model
-from jaxucb.experiments.entries import blaming, read_entrants, read_models, read_seeds
-from jaxucb.experiments.entries import model_key as model_key
+from jaxucb.experiments.entries import (
+    Model,
+    blaming,
+    read_entrants,
+    read_models,
+    read_seeds,
+)
 from jaxucb.experiments.fingerprints import describe, digest, has_users_code, program_digest
 from jaxucb.experiments.leaves import abstract, named_leaves, signature
 from jaxucb.experiments.promotion import computes_alike, float_twins
