@@ -36,15 +36,9 @@ def measure(name, horizon, sizes=((6, 2), (50, 5))):
     return *rates, max(compiles)
 
 
-def _names():
-    import jaxucb
-
-    return jaxucb.agents.__all__
-
-
 def main():
     common.print_header("Agent", "Criterion", "S = 6", "S = 50", "Compile, s")
-    for name in sys.argv[1:] or common.isolated(_names):
+    for name in sys.argv[1:] or common.isolated(common.agent_names):
         for horizon in (common.HORIZON, None):
             if figures := common.isolated(measure, name, horizon):
                 common.print_row(f"`{name}`", "episodic" if horizon else "no resets", *figures)

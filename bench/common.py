@@ -13,8 +13,11 @@ import numpy as np
 HORIZON = 20
 
 
-def tables(states, actions):
-    """RiverSwim's transitions and rewards at 6 x 2, and else Dirichlet(1) rows, uniform rewards."""
+def tables(states, actions, *, sparse=False):
+    """RiverSwim's transitions and rewards at 6 x 2, and else Dirichlet(1) rows, uniform rewards.
+
+    A `sparse` row holds the next state of a ring and two at random.
+    """
     if (states, actions) == (6, 2):
         import jaxucb
 
@@ -22,7 +25,18 @@ def tables(states, actions):
         return np.array(river.transitions), np.array(river.rewards)
     rng = np.random.default_rng(0)
     pairs = (states, actions)
-    return np.float32(rng.dirichlet(np.ones(states), pairs)), np.float32(rng.random(pairs))
+    transitions = rng.dirichlet(np.ones(states), pairs)
+    if sparse:
+        kept = np.roll(np.eye(states, dtype=bool), 1, axis=1)[:, None].repeat(actions, axis=1)
+        np.put_along_axis(kept, rng.integers(states, size=(*pairs, 2)), True, axis=-1)
+        transitions = transitions * kept / np.sum(transitions * kept, axis=-1, keepdims=True)
+    return np.float32(transitions), np.float32(rng.random(pairs))
+
+
+def agent_names():
+    import jaxucb
+
+    return jaxucb.agents.__all__
 
 
 def workload(name, horizon, sizes):

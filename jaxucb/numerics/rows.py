@@ -1,13 +1,38 @@
-"""Reductions over the rows of several tables at once."""
+"""Reductions over several tables at once."""
 
 from collections.abc import Callable
 from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 
 _MOST_UNROLLED = 8
+
+# How each reduction combines two entries, and what it starts from.
+_REDUCTIONS = {
+    "sum": (lax.add, 0),
+    "max": (lax.max, -np.inf),
+    "min": (lax.min, np.inf),
+    "any": (lax.bitwise_or, False),
+    "all": (lax.bitwise_and, True),
+}
+
+
+def reduce_together(*terms: tuple[str, Array]) -> tuple[Array, ...]:
+    """Reductions such as `("max", x), ("any", y)` over the last axis of arrays of one shape.
+
+    They make one kernel, where `x.max()` alone can make two, and each kernel costs compile time.
+    """
+    arrays = tuple(array for _, array in terms)
+    starts = tuple(np.asarray(_REDUCTIONS[kind][1], array.dtype) for kind, array in terms)
+
+    def combine(*sides: tuple[Array, ...]) -> tuple[Array, ...]:
+        pairs = zip(terms, *sides, strict=True)
+        return tuple(_REDUCTIONS[kind][0](x, y) for (kind, _), x, y in pairs)
+
+    return lax.reduce(arrays, starts, combine, (arrays[0].ndim - 1,))
 
 
 def reduce_rows(

@@ -10,6 +10,7 @@ from jax.typing import ArrayLike
 
 from jaxucb.mdp import MDP
 from jaxucb.numerics.linear import weighted_rows
+from jaxucb.numerics.rows import reduce_together
 from jaxucb.planning.chains import ChainValues, differentiable, evaluate_chain
 from jaxucb.planning.policies import action_probabilities, induced_chain
 from jaxucb.planning.sweeps import Swept, model_by_model, relative_values
@@ -36,8 +37,6 @@ _FREE_SWITCHES = 4
 _FEW_STATES = 10
 # So does skipping the evaluation: always in a batch, and from this many for a model alone.
 _SHORTCUT_STATES = 128
-_LEAST_SWEEPS = 16
-_SWEEPS_PER_STATE = 10
 # A chain mixes fast if it settles in this many steps, with this much of an even share everywhere.
 _MIXING_STEPS = 32
 _LEAST_SHARE = 0.01
@@ -197,16 +196,20 @@ def _improve(transitions: Array, rewards: Array, available: Array, search: _Sear
         jnp.where(raises_gain, gain_rise, -jnp.inf),
         jnp.where(raises_bias, bias_rise, jnp.where(current, 0, -jnp.inf)),
     )
-    valid = jnp.isfinite(advantage).all()
-    next_policy = jnp.where(valid, best_action(scores), policy)
+    next_policy = best_action(scores)
+    switched = next_policy != policy
 
     violation = jnp.where(current, abs(advantage), jnp.where(keeps_gain, advantage, 0))
     # Not `noise`, which excuses anything once the bias has swallowed the rewards' digits.
     rounding = eps * (jnp.where(available, abs(rewards), 0).max() + bias_travel)
     solved = (violation <= _MOST_RESIDUAL * rounding) & (gain_rise <= 0)
-    switched = next_policy != policy
-    solved &= ~switched[:, None] & ~_hidden_rises(transitions, values, keeps_gain, current)
-    converged = valid & values.trusted & solved.all()
+    solved &= ~_hidden_rises(transitions, values, keeps_gain, current)
+    valid, solved, changed, residual = reduce_together(
+        ("all", jnp.isfinite(advantage).ravel()),
+        ("all", solved.ravel()),
+        ("any", (current & switched[:, None]).ravel()),
+        ("max", jnp.maximum(violation, gain_rise).ravel()),
+    )
 
     def checked(result: Array) -> Array:
         return jnp.where(valid, result, jnp.nan)
@@ -217,11 +220,11 @@ def _improve(transitions: Array, rewards: Array, available: Array, search: _Sear
         policy=policy,
         gaps=checked(jnp.where(keeps_gain & (advantage >= 0), 0, -advantage)),
         gain_gaps=checked(jnp.where(gain_rise < 0, -gain_rise, 0)),
-        converged=converged,
-        residual=checked(jnp.maximum(violation, gain_rise).max()),
+        converged=valid & values.trusted & solved & ~changed,
+        residual=checked(residual),
     )
     return _Search(
-        solution, next_policy, search.switches + switched, switched.any(), search.iteration + 1
+        solution, next_policy, search.switches + switched, valid & changed, search.iteration + 1
     )
 
 
@@ -253,11 +256,7 @@ def _hidden_rises(transitions: Array, values: ChainValues, tied: Array, current:
 def _first_search(
     shortcut: bool, transitions: Array, rewards: Array, available: Array, max_sweeps: ArrayLike
 ) -> _Search:
-    """By value iteration: a first policy, or with `shortcut` the solution if the model mixes fast.
-
-    On a long chain policy iteration corrects one state per O(S^3) evaluation; a sweep does nearly
-    as much in O(S^2 A).
-    """
+    """By sweeps: a first policy, or with `shortcut` the solution if the model mixes fast."""
     by_state, by_action = jnp.zeros_like(rewards[:, 0]), jnp.zeros_like(rewards)
     switches = jnp.zeros(len(rewards), jnp.int32)
     solution = AverageRewardSolution(
@@ -266,8 +265,7 @@ def _first_search(
     if len(rewards) < _FEW_STATES:
         policy = best_action(only_available(rewards, available))
     else:
-        max_sweeps = jnp.minimum(max_sweeps, _LEAST_SWEEPS + _SWEEPS_PER_STATE * len(rewards))
-        swept = relative_values(transitions, rewards, available, 1, max_sweeps)
+        swept = relative_values(transitions, rewards, available, 1, max_sweeps, evaluation_cost=1)
         policy, solution = (
             swept.policy,
             _swept_solution(transitions, swept) if shortcut else solution,

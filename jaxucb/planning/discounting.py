@@ -30,8 +30,8 @@ from jaxucb.planning.tables import (
 _TOLERANCE = 4
 # Evaluating one policy takes a solve and a few refinements, unless the solve is singular.
 _MOST_REFINEMENTS = 50
-# A model that needs more sweeps than this is solved sooner by policy iteration.
-_MOST_SWEEPS = 16
+# An LU solve, against a sweep that does as many operations.
+_SOLVE_COST = 1 / 8
 
 
 class DiscountedSolution(NamedTuple):
@@ -98,8 +98,7 @@ def _solve(
     search = _policy_iteration(
         *lax.stop_gradient((transitions, rewards, leak)), available, max_iterations
     )
-    scores = only_available(search.advantages, available)
-    policy, best = best_action(scores), scores.max(-1)
+    policy, best = search.policy, only_available(search.advantages, available).max(-1)
 
     def advantages(values: Array) -> Array:
         return rewards - leak * values[:, None] + (1 - leak) * drift(transitions, values)
@@ -127,6 +126,7 @@ class _Search(NamedTuple):
     coarse: Array
     fine: Array
     advantages: Array
+    policy: Array
     settled: Array
     converged: Array
     iteration: Array
@@ -144,7 +144,7 @@ def _policy_iteration(
         return valid & ~search.converged & (search.iteration < max_iterations)
 
     def improve(search: _Search) -> _Search:
-        policy = best_action(only_available(search.advantages, available))
+        policy = search.policy
         chain = under(policy, transitions)
         # Correcting mere rounding would only draw it afresh, and keep tied actions swapping.
         errors = jnp.where(search.settled, 0, under(policy, search.advantages))
@@ -157,9 +157,12 @@ def _policy_iteration(
         terms = abs(under(policy, rewards)) + expect_by_origin(chain, abs(moved))
         # The last term is the solve's own noise, all that there is in a state worth zero.
         rounding = eps * (terms + leak * abs(coarse) + eps * abs(coarse).max())
-        residuals = abs(only_available(advantages, available).max(-1))
+        scores = only_available(advantages, available)
+        residuals = abs(scores.max(-1))
         settled, converged = residuals <= rounding, jnp.all(residuals <= _TOLERANCE * rounding)
-        return _Search(coarse, fine, advantages, settled, converged, search.iteration + 1)
+        return _Search(
+            coarse, fine, advantages, best_action(scores), settled, converged, search.iteration + 1
+        )
 
     start = _first_search(transitions, rewards, leak, available, max_iterations)
     return lax.while_loop(unfinished, improve, start)
@@ -168,9 +171,8 @@ def _policy_iteration(
 def _first_search(
     transitions: Array, rewards: Array, leak: Array, available: Array, max_sweeps: ArrayLike
 ) -> _Search:
-    """The solution, if a few sweeps find it to rounding. Otherwise values of zero."""
-    max_sweeps = jnp.minimum(max_sweeps, _MOST_SWEEPS)
-    swept = relative_values(transitions, rewards, available, 1 - leak, max_sweeps)
+    """The solution, if sweeps find it to rounding. Otherwise their policy, and values of zero."""
+    swept = relative_values(transitions, rewards, available, 1 - leak, max_sweeps, _SOLVE_COST)
     rise = (swept.best - swept.values).mean()
     values = swept.values + rise / leak
     # The sweeps' rounding is the same in every state, so it would swamp a value near zero.
@@ -181,6 +183,7 @@ def _first_search(
         coarse=lax.select(found, values, zeros),
         fine=zeros,
         advantages=lax.select(found, advantages, rewards),
+        policy=swept.policy,
         settled=zeros != 0,
         converged=found,
         iteration=jnp.int32(0),

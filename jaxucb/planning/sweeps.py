@@ -16,10 +16,10 @@ from jaxucb.planning.tables import expect, only_available, row_sums
 _MOST_CACHED = 2**20
 # In roundings: the spread of the Bellman residual at which the values have settled.
 _SETTLED = 2
-# Sweeps end once the policy has stood for this many.
-_PATIENCE = 16
+_LEAST_PATIENCE = 16
+_SWEEPS_PER_STATE = 10
 # Below 1, so that periodic models settle. The first sweeps are whole: that is faster if it works.
-_DAMPED_STEP = 0.9
+_DAMPED_STEP, _WHOLE_SWEEPS = 0.9, 16
 
 
 def model_by_model(
@@ -88,19 +88,32 @@ class Swept(NamedTuple):
 
 
 def relative_values(
-    transitions: Array, rewards: Array, available: Array, discount: ArrayLike, max_sweeps: ArrayLike
+    transitions: Array,
+    rewards: Array,
+    available: Array,
+    discount: ArrayLike,
+    max_sweeps: ArrayLike,
+    evaluation_cost: float,
 ) -> Swept:
-    """Sweep until the policy settles, or the values do: soon, if the model mixes fast."""
+    """Sweep until the policy settles, or the values do: soon, if the model mixes fast.
+
+    On a long chain policy iteration corrects one state per O(S^3) evaluation; a sweep does nearly
+    as much in O(S^2 A). A policy can stand and then move on, so sweeps wait for as long as an
+    evaluation would take: `evaluation_cost` times S / A of them.
+    """
+    states, actions = rewards.shape
+    patience = max(_LEAST_PATIENCE, int(evaluation_cost * states / actions))
+    max_sweeps = jnp.minimum(max_sweeps, _LEAST_PATIENCE + _SWEEPS_PER_STATE * states)
     eps = jnp.finfo(rewards.dtype).eps
     ahead, rewards = lookahead(transitions), only_available(rewards, available).T
 
     def unfinished(last: Swept) -> Array:
-        patient = last.sweeps - last.last_change < _PATIENCE
+        patient = last.sweeps - last.last_change < patience
         return ~last.settled & patient & (last.sweeps < max_sweeps)
 
     def sweep(last: Swept) -> Swept:
         damped = last.values + _DAMPED_STEP * (last.best - last.values)
-        values = lax.select(last.sweeps < _PATIENCE, last.best, damped)
+        values = lax.select(last.sweeps < _WHOLE_SWEEPS, last.best, damped)
         values -= values[0]
         q_values = rewards + discount * ahead(values)
         best, policy = greedy(q_values)

@@ -2,11 +2,11 @@
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax import Array, lax
 
 from jaxucb.checks import whole_number
 from jaxucb.mdp import MDP
+from jaxucb.numerics.rows import reduce_together
 
 MAX_ITERATIONS = 10_000
 _MANY_STATES = 100
@@ -46,9 +46,8 @@ def expect_by_origin(table: Array, pairs: Array) -> Array:
 
 
 def row_sums(*terms: Array) -> tuple[Array, ...]:
-    """Several sums over the last axis, as one kernel: each kernel costs compile time."""
-    zeros = (np.zeros((), terms[0].dtype),) * len(terms)
-    return lax.reduce(terms, zeros, lambda x, y: tuple(map(lax.add, x, y)), (terms[0].ndim - 1,))
+    """Several sums over the last axis, as one kernel."""
+    return reduce_together(*(("sum", term) for term in terms))
 
 
 def changes(values: Array) -> Array:

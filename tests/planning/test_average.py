@@ -4,7 +4,9 @@ import jax
 import numpy as np
 import pytest
 
+import jaxucb
 from jaxucb import MDP, planning
+from jaxucb.planning.sweeps import relative_values
 from tests.planning import models
 
 UNITS = [(1, 0), (100, -30), (1e4, 0), (1e-4, 0)]
@@ -62,6 +64,13 @@ def test_long_rivers(states):
         gain = (solution.gain.astype(float) - shift) / scale
         assert solution.converged and np.all(solution.policy[:states] == 1)
         np.testing.assert_allclose(gain, models.river_gain(states), rtol=0, atol=1e-6)
+
+
+def test_sweeps_outlast_a_policy_that_stands_and_then_moves_on():
+    # Stopping there would leave policy iteration an O(S^3) evaluation for each of 139 states.
+    river = jaxucb.envs.river_swim(200)
+    tables = river.transitions, river.rewards, river.available
+    assert relative_values(*tables, 1, 10_000, evaluation_cost=1).policy.all()
 
 
 def test_a_remote_chance_of_a_better_class_is_taken():

@@ -10,6 +10,7 @@ from jaxucb.agents.parts.optimism import Backup
 from jaxucb.agents.parts.planners import Plan, Planner
 from jaxucb.agents.parts.rules import Doubling, Rule
 from jaxucb.agents.protocol import Now, Spec
+from jaxucb.numerics.rows import reduce_together
 from jaxucb.numerics.ties import random_argmax
 
 Memory = TypeVar("Memory")
@@ -61,10 +62,13 @@ class RelativeValueIteration(Planner):
             sweeps, values, memory, _ = carry
             best, memory = sweep(values, memory)
             change = best - values
-            # Large values cannot resolve increments below their own rounding.
-            excess = jnp.ptp(change) - jnp.maximum(tolerance, rounding * values.max())
             moved = jnp.where(sweeps < _UNDAMPED_SWEEPS, best, values + _DAMPING * change)
-            return sweeps + 1, jnp.where(excess < 0, values, moved - moved.min()), memory, excess
+            most, least, top, floor = reduce_together(
+                ("max", change), ("min", change), ("max", values), ("min", moved)
+            )
+            # Large values cannot resolve increments below their own rounding.
+            excess = most - least - jnp.maximum(tolerance, rounding * top)
+            return sweeps + 1, jnp.where(excess < 0, values, moved - floor), memory, excess
 
         def unfinished(carry: tuple[Any, ...]) -> Array:
             return (carry[0] < self.max_iterations) & (carry[-1] >= 0)
