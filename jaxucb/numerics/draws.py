@@ -1,5 +1,7 @@
 """Exact samplers: normal, gamma, beta, Dirichlet and categorical."""
 
+from typing import Any
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -7,7 +9,8 @@ from jax import Array, lax
 from jax.typing import ArrayLike, DTypeLike
 
 from jaxucb.numerics.bits import random_words, to_normal, to_uniform
-from jaxucb.numerics.tables import lookup
+from jaxucb.numerics.rows import reduce_rows
+from jaxucb.numerics.tables import gather, lookup
 
 # An attempt fails with probability under 0.05, so no retry loop comes near this.
 _MOST_RETRIES = 200
@@ -26,18 +29,22 @@ def _attempt_log_gamma(key: Array, attempt: ArrayLike, shape: Array) -> Array:
     """One Marsaglia-Tsang proposal for each entry: the log of a gamma draw, or +inf if rejected."""
     # The barriers keep this one vectorised loop, which no neighbour repeats or joins.
     shape = lax.optimization_barrier(shape)
-    first, second = random_words(key, shape.shape, attempt)
+    # In float64 XLA vectorises it only in pieces.
+    apart: Any = lax.optimization_barrier if shape.dtype == jnp.float64 else lambda same: same
+    first, second = apart(random_words(key, shape.shape, attempt))
     small = shape < 1
     centre = jnp.where(small, shape + 1, shape) - 1 / 3
-    t = to_normal(first, shape.dtype) / jnp.sqrt(9 * centre)
-    log_root = jnp.log(1 + t)
+    t = apart(to_normal(first, shape.dtype)) / jnp.sqrt(9 * centre)
+    log_root, log_centre, log_uniform = apart(
+        (jnp.log(1 + t), jnp.log(centre), jnp.log(to_uniform(second, shape.dtype)))
+    )
     # The log of the acceptance probability is a tail of log(1 + t)'s series. Subtracting the head
     # cancels catastrophically for huge shapes, whose t is tiny.
     series = -(t**4) * (1 / 4 - t * (1 / 5 - t * (1 / 6 - t * (1 / 7 - t * (1 / 8 - t / 9)))))
     tail = jnp.where(abs(t) < 0.125, series, log_root - t * (1 - t * (1 / 2 - t / 3)))
     # Given acceptance, this is the log of a fresh uniform, which small shapes need.
-    margin = jnp.log(to_uniform(second, shape.dtype)) - 3 * centre * tail
-    draw = jnp.log(centre) + 3 * log_root + jnp.where(small, margin / shape, 0)
+    margin = log_uniform - 3 * centre * tail
+    draw = log_centre + 3 * log_root + jnp.where(small, margin / shape, 0)
     draw = jnp.where((t > -1) & (margin < 0), draw, jnp.inf)
     return lax.optimization_barrier(jnp.where((shape >= 0) & (shape < jnp.inf), draw, jnp.nan))
 
@@ -49,34 +56,22 @@ def log_gamma(key: Array, shape: Array) -> Array:
     columns = _LANES * -(-shape.size // (_LANES * _MOST_ROWS))
     flat = jnp.pad(shape.ravel(), (0, -shape.size % columns))
     shapes = flat.reshape(-1, columns)
-    none = jnp.full(columns, -1, jnp.int32)
+    rows = lax.broadcasted_iota(jnp.int32, shapes.shape, 0)
 
-    def settle(draws: Array, retried: Array, fresh: Array) -> tuple[Array, ...]:
-        """Store `fresh` in rows `retried`; find each column's last rejected row and its shape."""
-
-        def visit(row: Array, carry: tuple[Array, ...]) -> tuple[Array, ...]:
-            draws, waiting, pending = carry
-            entries = jnp.where(retried == row, fresh, lookup(draws, row))
-            draws = lax.dynamic_update_index_in_dim(draws, entries, row, 0)
-            # Reading the row back, rather than `entries`, lets older XLA update in place.
-            rejected = lookup(draws, row) == jnp.inf
-            return (
-                draws,
-                jnp.where(rejected, row, waiting),
-                jnp.where(rejected, lookup(shapes, row), pending),
-            )
-
-        return lax.fori_loop(jnp.int32(0), jnp.int32(len(shapes)), visit, (draws, none, shapes[0]))
+    def if_rejected(draw: Array, row: Array) -> Array:
+        return jnp.where(draw == jnp.inf, row, -1)
 
     def retry(carry: tuple[Array, ...]) -> tuple[Array, ...]:
-        attempt, draws, waiting, pending = carry
-        return attempt + 1, *settle(draws, waiting, _attempt_log_gamma(key, attempt, pending))
-
-    def unfinished(carry: tuple[Array, ...]) -> Array:
-        return (carry[0] < _MOST_RETRIES) & (carry[2].max() >= 0)
+        attempt, draws, _ = carry
+        waiting = reduce_rows(if_rejected, draws, rows, combine=jnp.maximum)
+        entries = jnp.maximum(waiting, 0) * columns + jnp.arange(columns, dtype=jnp.int32)
+        fresh = _attempt_log_gamma(key, attempt, gather(flat, entries))
+        draws = jnp.where(rows == waiting[None], fresh[None], draws)
+        return attempt + 1, draws, (waiting.max() >= 0) & (attempt < _MOST_RETRIES)
 
     first = _attempt_log_gamma(key, 0, flat).reshape(shapes.shape)
-    draws = lax.while_loop(unfinished, retry, (jnp.uint32(1), *settle(first, none, shapes[0])))[1]
+    start: tuple[Array, ...] = jnp.uint32(1), first, jnp.array(True)
+    draws = lax.while_loop(lambda carry: carry[2], retry, start)[1]
     return draws.ravel()[: shape.size].reshape(shape.shape)
 
 
@@ -101,9 +96,10 @@ def thresholds(probabilities: Array) -> Array:
     slack, so a rare outcome keeps its accuracy and an impossible one is never drawn.
     """
     shares = jnp.round(probabilities * float(_CERTAIN)).astype(jnp.uint32)
-    slack = np.uint32(_CERTAIN) - shares.sum(-1, keepdims=True, dtype=jnp.uint32)
-    likeliest = jax.nn.one_hot(shares.argmax(-1), shares.shape[-1], dtype=jnp.uint32)
-    return jnp.cumsum(shares + likeliest * slack, axis=-1, dtype=jnp.uint32)
+    sums = jnp.cumsum(shares, axis=-1, dtype=jnp.uint32)
+    likeliest = lax.argmax(shares, shares.ndim - 1, jnp.int32)[..., None]
+    outcomes = lax.broadcasted_iota(jnp.int32, shares.shape, shares.ndim - 1)
+    return jnp.where(outcomes < likeliest, sums, sums + (np.uint32(_CERTAIN) - sums[..., -1:]))
 
 
 def categorical(word: Array, table: Array, *row: Array) -> Array:
