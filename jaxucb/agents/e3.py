@@ -125,7 +125,7 @@ class E3(Agent):
         evidence = state.statistics.evidence(spec, jnp.int32(0))
         known = self._known(state.statistics.visits.array, spec.available)
         reward = jnp.where(known[:, None], jnp.clip(evidence.reward, 0, 1), 0)
-        return PartialModel(known, reward, evidence.kernel)
+        return PartialModel(known, reward, evidence.thinned().kernel)
 
     def plan(self, spec: Spec, state: E3State, now: Now) -> E3State:
         model = self.partial_model(spec, state)

@@ -40,7 +40,7 @@ class KLSets(ConfidenceSet):
 
     def backup(self, evidence: Evidence, key: Array) -> Backup:
         reward_radius, radius = self.radii(evidence)
-        tables = optimistic_reward(evidence, reward_radius), evidence.kernel, radius
+        tables = optimistic_reward(evidence, reward_radius), evidence.thinned().kernel, radius
 
         def q_values(stage: Array, values: Array) -> Array:
             reward, kernel, radius = evidence.pick(tables, stage)

@@ -7,6 +7,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxucb.agents.parts import (
+    Backup,
     BackwardInduction,
     Bonus,
     Evidence,
@@ -26,6 +27,9 @@ class MonotonicBonus(Bonus):
 
     delta: Any
     scale: Any
+
+    def backup(self, evidence: Evidence, key: Array) -> Backup:
+        return super().backup(evidence.thinned(), key)
 
     def bonus(self, evidence: Evidence, values: Array) -> Array:
         spec, horizon = evidence.spec, horizon_of(evidence.spec)

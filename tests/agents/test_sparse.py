@@ -1,10 +1,12 @@
+import functools
+
 import jax
 import numpy as np
 import pytest
 
 import jaxucb
 from jaxucb.agents.parts import Statistics
-from jaxucb.agents.parts.sparse import SparseCounts
+from jaxucb.agents.parts.sparse import SparseCounts, SparseKernel
 from tests.agents import streams
 
 
@@ -26,10 +28,12 @@ def test_a_sparse_kernel_gives_what_the_dense_one_does():
     # Whole numbers, so that many values tie.
     values = np.float32(np.random.default_rng(0).integers(-3, 4, 48))
 
-    @jax.jit
-    def measure(statistics, stream):
+    @functools.partial(jax.jit, static_argnames="thin")
+    def measure(statistics, stream, thin=False):
         statistics = jax.lax.scan(lambda old, t: (old.record(spec, t), None), statistics, stream)[0]
-        kernel = statistics.evidence(spec, stream.step[-1]).kernel
+        evidence = statistics.evidence(spec, stream.step[-1])
+        kernel = (evidence.thinned() if thin else evidence).kernel
+        assert isinstance(kernel, SparseKernel) or not thin
         return (
             kernel.weights,
             kernel.expect(values),
@@ -43,8 +47,9 @@ def test_a_sparse_kernel_gives_what_the_dense_one_does():
     assert isinstance(sparse.successors, SparseCounts)
     expected = measure(Statistics.empty(spec), stream)
     assert 0 < (expected[0].sum(0) == 0).sum() < 48
-    for ours, dense in zip(measure(sparse, stream), expected, strict=True):
-        np.testing.assert_allclose(ours, dense, atol=2e-5)
+    for found in measure(sparse, stream), measure(Statistics.empty(spec), stream, thin=True):
+        for ours, dense in zip(found, expected, strict=True):
+            np.testing.assert_allclose(ours, dense, atol=2e-5)
 
 
 @pytest.mark.parametrize(
@@ -53,6 +58,9 @@ def test_a_sparse_kernel_gives_what_the_dense_one_does():
         (jaxucb.ucbvi_bf(scale=1e-3), {"horizon": 6, "staged": True}, "lockstep"),
         (jaxucb.ucrl2(scale=0.02), {}, "sequential"),
         (jaxucb.ucrl_v(scale=0.02), {}, "sequential"),
+        pytest.param(jaxucb.kl_ucrl(scale=0.001), {}, "sequential", marks=pytest.mark.slow),
+        pytest.param(jaxucb.e3(samples=2, mixing_time=8), {}, "sequential", marks=pytest.mark.slow),
+        (jaxucb.mvp(scale=1e-5), {"horizon": 6, "staged": True}, "sequential"),
         (jaxucb.uniform(), {"horizon": 6}, "sequential"),
     ],
 )
@@ -66,5 +74,3 @@ def test_a_run_is_the_same_whether_the_model_is_seen_to_be_sparse(agent, options
     )
     np.testing.assert_array_equal(sparse.visits, dense.visits)
     np.testing.assert_allclose(sparse.regret, dense.regret, rtol=1e-5, atol=1e-4)
-    if sparse.state.agent:
-        assert isinstance(sparse.state.agent.statistics.successors, SparseCounts)

@@ -31,13 +31,11 @@ def kl_maximum(kernel: Kernel, values: Array, radius: Array) -> Array:
     unit = 1 / jnp.where(mean > 0, mean, 1)
 
     def moments(x: Array) -> tuple[Array, Array]:
-        def add(sums: tuple[Array, Array], probability: Array, gap: Array) -> tuple[Array, Array]:
+        def terms(gap: Array) -> tuple[Array, Array]:
             tilt = x * jnp.maximum((gap - mean) * unit, -1)
-            return sums[0] + probability * jnp.log1p(tilt), sums[1] + probability * tilt / (
-                1 + tilt
-            )
+            return jnp.log1p(tilt), tilt / (1 + tilt)
 
-        return kernel.fold(add, (jnp.zeros_like(x), jnp.zeros_like(x)), gaps)
+        return kernel.mean(terms, gaps)
 
     def excess(log_odds: Array) -> Array:
         """The log of the divergence over the radius, for the q that belongs to this x."""

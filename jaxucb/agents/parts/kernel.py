@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from typing import Any, TypeVar
 
+import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
@@ -32,11 +33,12 @@ class Kernel(PyTree):
     def variance(self, values: Array) -> Array:
         """The variance of [S] `values` at the next state, [S, A]."""
         mean = self.expect(values).ravel()
+        return self.mean(lambda value: (value - mean) ** 2, values).reshape(self.pairs)
 
-        def add(partial: Array, probability: Array, value: Array) -> Array:
-            return partial + probability * (value - mean) ** 2
-
-        return self.fold(add, jnp.zeros_like(mean), values).reshape(self.pairs)
+    def mean(self, function: Callable[[Array], Any], values: Array) -> Any:
+        """The [S * A] means of `function(value)`, a pytree whose leaves may differ by pair."""
+        nothing = zeros_like_terms(function, lookup(self.weights, 0))
+        return self.fold(lambda sums, p, v: add_terms(sums, p, function(v)), nothing, values)
 
     def fold(
         self,
@@ -70,6 +72,16 @@ class Kernel(PyTree):
         top, zeros = values.max(), jnp.zeros(self.weights.shape[1], values.dtype)
         loss, _, _ = self.fold(descend, (zeros, zeros, top), values, best_first=True)
         return (top + loss).reshape(self.pairs)
+
+
+def zeros_like_terms(function: Callable[[Array], Any], row: Array) -> Any:
+    """A row of zeros for each leaf that `function` returns."""
+    return jax.tree.map(lambda _: jnp.zeros_like(row), jax.eval_shape(function, row))
+
+
+def add_terms(sums: Any, probability: Array, terms: Any) -> Any:
+    """`sums + probability * terms`, leaf by leaf."""
+    return jax.tree.map(lambda partial, term: partial + probability * term, sums, terms)
 
 
 def _descending(values: Array) -> Array:

@@ -18,8 +18,8 @@ Backup = Callable[[Array, Array], Array]
 class Outlook(PyTree):
     """The most general form: whatever is done once per plan, and then a backup.
 
-    Set `sparse` if it reads kernels only through `expect`, `variance` and `best_case`: a sparse
-    model's backups then cost only as much as its pairs have successors.
+    Set `sparse` if it reads kernels only through `expect`, `variance`, `mean` and `best_case`: a
+    sparse model's backups then cost only as much as its pairs have successors.
     """
 
     sparse: ClassVar[bool] = False

@@ -6,7 +6,8 @@ from typing import Any, Self
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxucb.agents.parts.kernel import Kernel
+from jaxucb.agents.parts.kernel import Kernel, add_terms, zeros_like_terms
+from jaxucb.numerics.rows import reduce_rows
 from jaxucb.numerics.tables import Table, gather, lookup
 from jaxucb.pytree import PyTree, static
 
@@ -22,6 +23,25 @@ class SparseKernel(PyTree):
     states: Array
     pairs: tuple[int, int] = static()
 
+    @classmethod
+    def of(cls, kernel: Kernel, slots: int) -> Self:
+        """A dense kernel whose rows have at most `slots` entries, for as many dense backups."""
+        weights, last = kernel.weights, kernel.pairs[0] - 1
+        every = lax.broadcasted_iota(jnp.int32, weights.shape, weights.ndim - 2)
+
+        def following(previous: Array, _: None) -> tuple[Array, Array]:
+            def candidate(mass: Array, state: Array) -> Array:
+                return jnp.where((mass > 0) & (state > previous), state, last + 1)
+
+            found = reduce_rows(candidate, weights, every, combine=jnp.minimum)
+            return found, found
+
+        before = jnp.full(weights[..., 0, :].shape, -1, jnp.int32)
+        found = jnp.moveaxis(lax.scan(following, before, length=slots)[1], 0, -2)
+        states = jnp.minimum(found, last)
+        masses = jnp.where(found > last, 0, jnp.take_along_axis(weights, states, axis=-2))
+        return cls(masses, states.astype(jnp.uint32), kernel.pairs)
+
     @property
     def weights(self) -> Array:
         """The dense kernel's weights. Use them once a plan, not in each backup."""
@@ -31,12 +51,18 @@ class SparseKernel(PyTree):
 
     def expect(self, values: Array) -> Array:
         """As `Kernel.expect`."""
-        return self._mean(lambda value: value, values)
+        return self.mean(lambda value: value, values).reshape(self.pairs)
 
-    def variance(self, values: Array) -> Array:
-        """As `Kernel.variance`."""
-        mean = self.expect(values).ravel()
-        return self._mean(lambda value: (value - mean) ** 2, values)
+    variance = Kernel.variance
+
+    def mean(self, function: Callable[[Array], Any], values: Array) -> Any:
+        """As `Kernel.mean`."""
+
+        def add(slot: Array, sums: Any) -> Any:
+            reached = gather(values, lookup(self.states, slot))
+            return add_terms(sums, lookup(self.masses, slot), function(reached))
+
+        return lax.fori_loop(0, len(self.masses), add, zeros_like_terms(function, self.masses[0]))
 
     def fold(self, *arguments: Any, **options: Any) -> Any:
         """As `Kernel.fold`, and at its cost, since it visits every next state."""
@@ -58,14 +84,6 @@ class SparseKernel(PyTree):
                 ahead += jnp.where(precedes, other_mass, 0)
             losses.append((left_over(ahead) - left_over(ahead + mass)) * (top - value))
         return top - sum(losses, nothing).reshape(self.pairs)
-
-    def _mean(self, function: Callable[[Array], Array], values: Array) -> Array:
-        def add(slot: Array, partial: Array) -> Array:
-            reached = gather(values, lookup(self.states, slot))
-            return partial + lookup(self.masses, slot) * function(reached)
-
-        nothing = jnp.zeros_like(self.masses[0])
-        return lax.fori_loop(0, len(self.masses), add, nothing).reshape(self.pairs)
 
 
 class SparseCounts(PyTree):

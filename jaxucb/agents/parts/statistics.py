@@ -7,7 +7,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxucb.agents.parts.kernel import Kernel
-from jaxucb.agents.parts.sparse import SparseCounts
+from jaxucb.agents.parts.sparse import SparseCounts, SparseKernel
 from jaxucb.agents.protocol import Spec, Transition
 from jaxucb.numerics.sums import accumulate, total
 from jaxucb.numerics.tables import Table, lookup
@@ -61,6 +61,12 @@ class Evidence(PyTree):
     def variance(self, values: Array) -> Array:
         """The empirical variance of [S] `values` at the next state, [S, A]."""
         return self.kernel.variance(values)
+
+    def thinned(self) -> Self:
+        """The evidence with a sparse `kernel`, if the model is sparse and the counts are not."""
+        if self.spec.successors is None or not isinstance(self.kernel, Kernel):
+            return self
+        return self.replace(kernel=SparseKernel.of(self.kernel, self.spec.successors))
 
     def pick(self, tables: Tables, stage: Array) -> Tables:
         """One stage of a pytree of tables that were computed from this evidence."""
