@@ -1,6 +1,6 @@
 """The accelerator's schedule: what predicts its speed, and its speed on this machine's device.
 
-    python -m bench.lockstep work     operations per step, and the share of slots that do a step
+    python -m bench.lockstep work     the blocks and plans of a batch, and the share of useful slots
     python -m bench.lockstep rates    millions of steps a second by the number of seeds
 
 `rates` also times the obvious vmapped loop, in which every seed plans at every step.
@@ -13,15 +13,14 @@ import jax
 
 import jaxucb
 from bench import common
-from jaxucb.simulation.schedules import Lockstep
+from jaxucb.simulation.loop import Loop
+from jaxucb.simulation.schedules import Lockstep, Sequential
 
 AGENTS = {
     "ucbvi_ch": (jaxucb.ucbvi_ch(scale=0.001), common.HORIZON),
     "ucrl2": (jaxucb.ucrl2(), None),
     "tsde": (jaxucb.tsde(), None),
 }
-# These only relabel memory, so they cost nothing once fused.
-FREE = {"reshape", "squeeze", "broadcast_in_dim", "convert_element_type", "slice"}
 
 
 def program(name, steps, schedule):
@@ -38,30 +37,27 @@ def keys(seeds):
     return jax.random.split(jax.random.key(0), seeds)
 
 
-def operations(jaxpr):
-    nested = [[p.jaxpr for p in e.params.values() if hasattr(p, "jaxpr")] for e in jaxpr.eqns]
-    return sum(
-        sum(map(operations, inner)) if inner else equation.primitive.name not in FREE
-        for equation, inner in zip(jaxpr.eqns, nested, strict=True)
-    )
-
-
 def work(name, seeds, steps):
-    """Operations in a step, and the share of slots that are steps, counted in a real run."""
-    blocks, sizes, play = [], [], Lockstep.play
+    """The blocks, the plans that the batch makes, and the share of slots that are steps."""
+    blocks, plans, play, plan = [], [], Lockstep.play, Loop._plan
     # Every episode takes one block, so a few of them show as much as all would.
     steps = 100 * AGENTS[name][1] if AGENTS[name][1] else steps
 
-    def counted(schedule, slots, ready, step, carry):
+    def counted_play(schedule, slots, *rest):
         jax.debug.callback(lambda: blocks.append(slots))
-        block = jax.make_jaxpr(lambda carry: play(schedule, slots, ready, step, carry))(carry)
-        sizes.append(operations(block.jaxpr))
-        return play(schedule, slots, ready, step, carry)
+        return play(schedule, slots, *rest)
 
-    with mock.patch.object(Lockstep, "play", counted):
+    def counted_plan(*arguments):
+        jax.debug.callback(lambda: plans.append(1))
+        return plan(*arguments)
+
+    with (
+        mock.patch.object(Lockstep, "play", counted_play),
+        mock.patch.object(Loop, "_plan", counted_plan),
+    ):
         jax.block_until_ready(program(name, steps, "lockstep")(keys(seeds)))
     jax.effects_barrier()
-    return sizes[0], len(blocks), f"{steps / sum(blocks):.0%}"
+    return len(blocks), len(plans), f"{steps / sum(blocks):.0%}"
 
 
 def rate(name, seeds, steps, schedule):
@@ -72,8 +68,8 @@ def rate(name, seeds, steps, schedule):
 
 def obvious_rate(name, seeds, steps):
     """One step a block, and under `vmap` a `cond` that every seed pays for."""
-    when = Lockstep.__base__.when
-    with mock.patch.multiple(Lockstep, block=1, when=when):
+    plain = {"when": Sequential.when, "proceeds": Sequential.proceeds}
+    with mock.patch.multiple(Lockstep, block=1, **plain):
         jax.clear_caches()
         measured = rate(name, seeds, steps, "lockstep")
     jax.clear_caches()
@@ -89,7 +85,7 @@ def main():
     parser.add_argument("--steps", type=int)
     options = parser.parse_args()
     if options.table == "work":
-        common.print_header("Agent", "Operations a step", "Blocks", "Useful slots")
+        common.print_header("Agent", "Blocks", "Plans", "Useful slots")
         for name in AGENTS:
             common.print_row(
                 f"`{name}`", *work(name, options.seeds or 1024, options.steps or 10**6)

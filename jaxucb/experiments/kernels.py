@@ -14,15 +14,16 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.sharding import PartitionSpec
 
+from jaxucb.experiments.entries import Model, model_key
 from jaxucb.experiments.hardware import Hardware, Layout, require_memory
 from jaxucb.experiments.leaves import abstract, signature, size_in_bytes
-from jaxucb.experiments.study import Cell, Model, Study, begin, code_edition, model_key, variables
+from jaxucb.experiments.study import Cell, Study, begin, code_edition, variables
 from jaxucb.simulation import Environment, advance, prepare
-from jaxucb.simulation.environment import preparer
+from jaxucb.simulation.environment import preparer, solver_options
 
 # A CPU gains nothing from wider batches than hide the cost of a call.
 _SEQUENTIAL_SLOTS, _SEQUENTIAL_BYTES = 256, 8 * 2**20
-_LOCKSTEP_SLOTS = 2**16
+_LOCKSTEP_SLOTS = 2**18
 _SMALLER = "use a smaller model or horizon, or fewer recorded points"
 
 BATCHES_PER_LANE = 2
@@ -87,8 +88,8 @@ class Program(NamedTuple):
     memory: int
 
 
-def _compiled(lowered: Any) -> Program:
-    call = lowered.compile()
+def _compiled(lowered: Any, options: Any) -> Program:
+    call = lowered.compile(options)
     use = call.memory_analysis()
     buffers = use.argument_size_in_bytes + use.output_size_in_bytes
     return Program(call, buffers + use.temp_size_in_bytes)
@@ -174,7 +175,9 @@ class Compiler:
         else:
             shared = Inputs(environment=model.environment)
             environment = self._compile(
-                _reused_jit(preparer(model.source)), self._placed(model.source)
+                _reused_jit(preparer(model.source)),
+                self._placed(model.source),
+                options=solver_options(model.source),
             )
         starting = _reused_over_slots(layout, _start, tuple(model.points.tolist()))
         advancing = _reused_over_slots(
@@ -199,8 +202,8 @@ class Compiler:
             lambda leaf: leaf.update(shape=(*slots, *leaf.shape), sharding=sharding), abstract(tree)
         )
 
-    def _compile(self, function: Any, *arguments: Any) -> Future[Program]:
+    def _compile(self, function: Any, *arguments: Any, options: Any = None) -> Future[Program]:
         key = function, signature(arguments)
         if key not in self._programs:
-            self._programs[key] = self.pool.submit(_compiled, function.lower(*arguments))
+            self._programs[key] = self.pool.submit(_compiled, function.lower(*arguments), options)
         return self._programs[key]

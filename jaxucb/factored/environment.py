@@ -5,6 +5,7 @@ import math
 from collections.abc import Callable
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 from jax import Array
 
@@ -58,4 +59,4 @@ def _factored_preparer(model: FactoredMDP) -> Callable[[Any], FactoredEnvironmen
 
 @functools.cache
 def _solver(solve_flat: Callable[[Any], Any]) -> Callable[[Any], FactoredEnvironment]:
-    return lambda model: FactoredEnvironment(**vars(solve_flat(model)))
+    return jax.jit(lambda model: FactoredEnvironment(**vars(solve_flat(model))))

@@ -1,6 +1,7 @@
 """Reading and writing single entries of large arrays, at a cost that does not depend on size."""
 
-from typing import Any, Self
+from collections.abc import Callable
+from typing import Any, NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
@@ -10,6 +11,9 @@ from jax.typing import ArrayLike, DTypeLike
 from jaxucb.pytree import PyTree
 
 Index = tuple[ArrayLike, ...]
+
+# Entries. On a GPU, rewriting so few costs less than the kernel that a scatter needs for itself.
+_MOST_REWRITTEN = 32
 
 
 def _corner(array: Array, index: Index) -> list[Array]:
@@ -33,11 +37,35 @@ def _store(array: Array, index: Index, value: Array) -> Array:
     return lax.dynamic_update_slice(array, block, _corner(array, index))
 
 
+def _write_if(condition: Array, array: Array, index: Index, value: Array, *, add: bool) -> Array:
+    """Store or add `value` if `condition` holds, without a read of the entry on its own."""
+    positions = [
+        jnp.minimum(jnp.uint32(position), size - 1)
+        for position, size in zip(index, array.shape, strict=False)
+    ]
+    if array.size <= _MOST_REWRITTEN:
+        for axis, position in enumerate(positions):
+            condition &= lax.broadcasted_iota(jnp.uint32, array.shape, axis) == position
+        value = jnp.broadcast_to(value, array.shape)
+        return jnp.where(condition, array + value if add else value, array)
+    # A write past the end is dropped.
+    entry = array.at[jnp.where(condition, positions[0], len(array)), *positions[1:]]
+    return (entry.add if add else entry.set)(value, mode="drop")
+
+
+class _Guard(NamedTuple):
+    """Says that `array` is `origin` with writes that were made only if `condition` held."""
+
+    array: Array
+    origin: Array
+    condition: Array
+
+
 class Table(PyTree):
     """An array that changes a few entries per step.
 
     A seed that pauses in lockstep must discard its step. For a plain array that costs a pass over
-    all of it; a `Table` remembers its writes, so that `select` masks only those.
+    all of it; within `only_if`, a `Table` masks just its writes.
     """
 
     array: Array
@@ -53,36 +81,53 @@ class Table(PyTree):
 
     def set(self, index: Index, value: ArrayLike) -> Self:
         """A table with the entry or row at `index` replaced."""
-        entry = jnp.asarray(value, self.array.dtype)
-        table = type(self)(_store(self.array, index, entry))
-        origin, writes = self._history()
-        # Not a field: flattening drops it, and `select` then takes the slow, safe way.
-        vars(table)["_log"] = table.array, origin, (*writes, (index, entry))
-        return table
+        return self._written(index, value, add=False)
 
     def add(self, index: Index, amount: ArrayLike) -> Self:
         """A table with `amount` added at `index`."""
-        return self.set(index, self.get(index) + amount)
+        return self._written(index, amount, add=True)
 
-    def _history(self) -> tuple[Array, tuple[tuple[Index, Array], ...]]:
-        result, origin, writes = vars(self).get("_log", (None, None, ()))
-        # `replace` copies the log, which then no longer leads to the array.
-        return (origin, writes) if result is self.array else (self.array, ())
+    def _written(self, index: Index, value: ArrayLike, *, add: bool) -> Self:
+        value = jnp.asarray(value, self.array.dtype)
+        if guard := self._guard():
+            array = _write_if(guard.condition, self.array, index, value, add=add)
+            return self._guarded(guard._replace(array=array))
+        return type(self)(_store(self.array, index, self.get(index) + value if add else value))
+
+    @classmethod
+    def _guarded(cls, guard: _Guard) -> Self:
+        table = cls(guard.array)
+        # Not a field: flattening drops it, and `only_if` then takes the slow, safe way.
+        vars(table)["_guarded_by"] = guard
+        return table
+
+    def _guard(self) -> _Guard | None:
+        guard = vars(self).get("_guarded_by")
+        # `replace` copies the guard, which then no longer describes the array.
+        return guard if guard and guard.array is self.array else None
+
+
+def is_table(node: Any) -> bool:
+    """For `jax.tree.map`, to treat tables as leaves."""
+    return isinstance(node, Table)
 
 
 def select(condition: Array, new: Any, old: Any) -> Any:
     """The pytree `new` if the scalar `condition` holds, else `old`. Unchanged parts are free."""
+    return jax.tree.map(lambda x, y: y if x is y else jnp.where(condition, x, y), new, old)
+
+
+def only_if(condition: Array, change: Callable[[Any], Any], old: Any) -> Any:
+    """`select(condition, change(old), old)`, at no cost for the size of the tables in `old`."""
+
+    def guarded(node: Any) -> Any:
+        return node._guarded(_Guard(node.array, node.array, condition)) if is_table(node) else node
 
     def choose(after: Any, before: Any) -> Any:
-        if after is before:
-            return before
-        if not isinstance(after, Table):
-            return jnp.where(condition, after, before)
-        origin, writes = after._history()
-        if origin is not before.array:
-            return Table(jnp.where(condition, after.array, before.array))
-        for index, entry in writes:
-            origin = _store(origin, index, jnp.where(condition, entry, lookup(origin, *index)))
-        return Table(origin)
+        guard = after._guard() if is_table(after) else None
+        if guard and guard.origin is before.array and guard.condition is condition:
+            return type(after)(after.array)
+        return select(condition, after, before)
 
-    return jax.tree.map(choose, new, old, is_leaf=lambda node: isinstance(node, Table))
+    new = change(jax.tree.map(guarded, old, is_leaf=is_table))
+    return jax.tree.map(choose, new, old, is_leaf=is_table)

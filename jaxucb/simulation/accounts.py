@@ -13,7 +13,7 @@ from jaxucb.agents.protocol import Transition
 from jaxucb.numerics.sums import accumulate, total
 from jaxucb.numerics.tables import Table, lookup
 from jaxucb.simulation.environment import Account, Scene, Totals
-from jaxucb.simulation.shortfalls import policy_shortfall
+from jaxucb.simulation.shortfalls import Evaluated, policy_shortfall
 
 # The count of a pair that stood in for an action out of range. No run is long enough to undo it.
 _SPOILED = jnp.iinfo(jnp.int32).min
@@ -76,6 +76,7 @@ class EpisodicLedger(NamedTuple):
 
     tally: Tally
     regret: Array
+    evaluated: Evaluated | None = None
 
 
 class EpisodicAccount(Account):
@@ -84,10 +85,19 @@ class EpisodicAccount(Account):
     def init(self, scene: Scene) -> EpisodicLedger:
         return EpisodicLedger(Tally.empty(scene), jnp.zeros(3, scene.spec.dtype))
 
+    def opened(self, scene: Scene, memory: EpisodicLedger) -> EpisodicLedger:
+        commits = scene.agent.commits(scene.spec)
+        return memory._replace(evaluated=Evaluated.nothing(scene) if commits else None)
+
+    def closed(self, memory: EpisodicLedger) -> EpisodicLedger:
+        return memory._replace(evaluated=None)
+
     def before_episode(self, scene: Scene, memory: EpisodicLedger) -> EpisodicLedger:
         if not scene.agent.commits(scene.spec):
             return memory
-        return memory._replace(regret=accumulate(memory.regret, policy_shortfall(scene)))
+        evaluated = memory.evaluated and memory.evaluated.including(scene)
+        shortfall = evaluated.at(scene.observation) if evaluated else policy_shortfall(scene)
+        return memory._replace(regret=accumulate(memory.regret, shortfall), evaluated=evaluated)
 
     def after_step(
         self, scene: Scene, memory: EpisodicLedger, transition: Transition

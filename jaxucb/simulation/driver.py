@@ -11,7 +11,6 @@ from jax import Array
 
 from jaxucb.agents.protocol import Agent
 from jaxucb.checks import MOST_STEPS, is_traced, single_key, whole_number
-from jaxucb.numerics.tables import Table
 from jaxucb.simulation.budget import chosen_length, recorded_points
 from jaxucb.simulation.environment import Environment, Observer, prepare
 from jaxucb.simulation.loop import Loop, State, seed_of
@@ -175,12 +174,7 @@ def _simulate(
 ) -> Result:
     loop = Loop(agent, environment, state.seed, state.points, state.observers)
     state = loop.advance(schedule, state, steps)
-
-    def curve(latest: Array, table: Table) -> Array:
-        reached = (state.points <= state.step).reshape(-1, *[1] * latest.ndim)
-        return jnp.where(reached, table.array, latest[None])
-
-    totals, replans, observed = jax.tree.map(curve, loop.record(state.progress), state.records)
+    totals, replans, observed = state.curves
     sound &= environment.solved()
     for leaf in jax.tree.leaves(agent):
         sound &= ~jnp.isnan(leaf).any()

@@ -70,6 +70,14 @@ class Account(Observer):
         """The counts of state-action pairs, where the model has finitely many."""
         return None
 
+    def opened(self, scene: Scene, memory: Any) -> Any:
+        """The memory during one call of `advance`. It may hold more than is worth storing."""
+        return memory
+
+    def closed(self, memory: Any) -> Any:
+        """The memory without what `opened` added."""
+        return memory
+
 
 class Environment(PyTree):
     """A model that is solved and ready to simulate. Observations and actions are any pytrees.
@@ -133,3 +141,9 @@ def prepare(model: Any) -> Environment:
 def preparer(model: Any) -> Callable[[Any], Environment]:
     """`prepare` for this model, keeping under `jit` what only its concrete values can show."""
     return prepare
+
+
+@functools.singledispatch
+def solver_options(model: Any) -> dict[str, Any] | None:
+    """The options with which to compile `preparer(model)` on its own, if not XLA's defaults."""
+    return None

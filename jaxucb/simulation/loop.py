@@ -8,8 +8,8 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxucb.agents.protocol import Agent, Cadence, Now, Transition
-from jaxucb.numerics.bits import Words, hashed, key_of, threefry, words_of
-from jaxucb.numerics.tables import Table, lookup, select
+from jaxucb.numerics.bits import Words, hashed, key_of, words_of
+from jaxucb.numerics.tables import Table, is_table, lookup, select
 from jaxucb.simulation.environment import Environment, Observer, Scene, Totals
 from jaxucb.simulation.schedules import Sequential
 
@@ -72,6 +72,30 @@ class State(NamedTuple):
     def agent(self) -> Any:
         """The agent's own state."""
         return self.progress.agent
+
+    @property
+    def latest(self) -> Record:
+        """What was recorded where the run stands, once it has been advanced."""
+        row = (self.points < self.step).sum(dtype=jnp.int32)
+        return jax.tree.map(lambda rows: lookup(rows, row), _arrays(self.records))
+
+    @property
+    def curves(self) -> Record:
+        """The record at each point. Those not yet reached hold the latest."""
+
+        def curve(rows: Array, latest: Array) -> Array:
+            reached = (self.points <= self.step).reshape(-1, *[1] * latest.ndim)
+            return jnp.where(reached, rows, latest[None])
+
+        return jax.tree.map(curve, _arrays(self.records), self.latest)
+
+
+def _with_ledger(state: State, ledger: Any) -> State:
+    return state._replace(progress=state.progress._replace(account=ledger))
+
+
+def _arrays(tables: Any) -> Any:
+    return jax.tree.map(lambda table: table.array, tables, is_leaf=is_table)
 
 
 def in_precision(tree: Any, dtype: Any) -> Any:
@@ -148,7 +172,8 @@ class Loop:
         # Seeds with epochs drift apart, and should not wait for each other at every point.
         approach = schedule.pursue if self.cadence is Cadence.EPOCH else schedule.repeat
 
-        def to_next_point(state: State) -> State:
+        def to_next_point(both: tuple[Array, State]) -> tuple[Array, State]:
+            _, state = both
             point = lookup(self.points, state.recorded)
             limit = jnp.minimum(point, stop)
             progress = approach(
@@ -163,11 +188,16 @@ class Loop:
                 state.records,
             )
             reached = (progress.step == point) & (state.recorded < len(self.points) - 1)
-            return state._replace(
+            return progress.step < stop, state._replace(
                 progress=progress, records=records, recorded=state.recorded + reached
             )
 
-        return schedule.repeat(lambda state: state.step < stop, to_next_point, state)
+        # Even a run of no steps has a latest record.
+        unfinished = (state.step < stop) | (state.step == 0)
+        ledger = self.account.opened(self._scene(state.progress), state.progress.account)
+        start = schedule.own((unfinished, _with_ledger(state, ledger)))
+        _, state = schedule.repeat(lambda both: both[0], to_next_point, start)
+        return _with_ledger(state, self.account.closed(state.progress.account))
 
     def record(self, progress: Progress) -> Record:
         """What the account and the observers report now."""
@@ -192,12 +222,11 @@ class Loop:
             observation = select(live & (stage == 0), fresh, progress.observation)
             progress = progress._replace(observation=observation)
 
-        counters = first.astype(jnp.uint32) + jnp.arange(slots, dtype=jnp.uint32)
         streams = (Stream.ENVIRONMENT, Stream.ACT, Stream.PLAN)
-        noise = {stream: threefry(self.seed, counters, int(stream)) for stream in streams}
+        noise = {name: schedule.words(self.seed, int(name), first, slots) for name in streams}
 
         def key_at(stream: Stream, slot: Array) -> Array:
-            return key_of((lookup(noise[stream][0], slot), lookup(noise[stream][1], slot)))
+            return key_of(noise[stream](slot))
 
         def now_at(slot: Array, progress: Progress, key: Array) -> Now:
             return Now(
@@ -210,7 +239,7 @@ class Loop:
             now = now_at(slot, progress, key_at(Stream.PLAN, slot))
             due = self.agent.due(self.spec, progress.agent, now)
             # Always stepping after a plan keeps a rule that is still due from stalling the run.
-            return (slot < count) & ((slot == 0) | ~due)
+            return live & (slot < count) & ((slot == 0) | ~due)
 
         def step(slot: Array, progress: Progress) -> Progress:
             if self.cadence is Cadence.STEP:
@@ -220,8 +249,10 @@ class Loop:
 
         if self.cadence in (Cadence.EPISODE, Cadence.EPOCH):
             now = now_at(jnp.int32(0), progress, stream_key(self.seed, Stream.PLAN, first))
-            wanted = live & plans_at(self.agent, self.spec, progress.agent, now)
-            progress = schedule.when(wanted, lambda old: self._plan(old, now), progress)
+            due = plans_at(self.agent, self.spec, progress.agent, now)
+            if self.cadence is Cadence.EPOCH:
+                live = schedule.proceeds(live, due)
+            progress = schedule.when(live & due, lambda old: self._plan(old, now), progress)
         if self.horizon:
             progress = schedule.when(
                 live & (stage == 0), lambda old: self._notify("before_episode", old), progress
@@ -267,4 +298,4 @@ class Loop:
 
 def seed_of(key: Array) -> Words:
     """A run's seed. Hashing keeps its streams apart from whatever else is drawn from `key`."""
-    return threefry(words_of(key), 0x6A617875, 0x63622E72)
+    return hashed(words_of(key), 0x6A617875, 0x63622E72)

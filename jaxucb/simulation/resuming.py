@@ -7,7 +7,6 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxucb.agents.protocol import Agent
-from jaxucb.numerics.tables import lookup
 from jaxucb.simulation.environment import Environment
 from jaxucb.simulation.loop import Loop, State
 
@@ -31,8 +30,7 @@ def continues(agent: Agent, environment: Environment, state: State) -> Array:
         raise ValueError("this state was started with another kind of agent")
     if _layout(fresh.account) != _layout(state.progress.account):
         raise ValueError("this state was started with a model of another size, criterion or noise")
-    row = (state.points < state.step).sum(dtype=jnp.int32)
-    recorded = jnp.stack([lookup(table.array, row) for table in state.records.totals])
+    recorded = jnp.stack(state.latest.totals)
     repriced = jnp.stack(loop.record(state.progress).totals)
     return ~(abs(repriced - recorded) > _TOLERANCE * abs(recorded).sum()).any()
 

@@ -1,10 +1,11 @@
 """The two ways to run a batch of seeds. Each is the control flow around one step function.
 
 Sequential suits a CPU: `vmap` becomes a loop over seeds, each with real branches. Lockstep suits
-an accelerator: all seeds take a block of steps together, and one that must plan pauses until the
-block ends.
+an accelerator: all seeds take a block of steps together, and one that must plan pauses until
+enough others must too.
 """
 
+import functools
 from collections.abc import Callable
 from typing import Any, TypeVar
 
@@ -14,15 +15,35 @@ from jax import Array, lax
 from jax.custom_batching import custom_vmap, sequential_vmap
 
 from jaxucb.checks import one_of
-from jaxucb.numerics.tables import select
+from jaxucb.numerics.bits import Words, threefry
+from jaxucb.numerics.tables import lookup, only_if
 
 Carry = TypeVar("Carry")
+
+# Steps that share kernels. More would save a few launches, at seconds of compile time.
+_UNROLLED = 2
+# Seeds wait to plan until one in this many does, which idles each for half that share of the run.
+_QUORUM = 8
 
 
 class Sequential:
     """One seed at a time."""
 
     block = 256
+
+    def words(self, seed: Words, stream: int, first: Array, slots: int) -> Callable[[Array], Words]:
+        """A stream's random words at each slot of the block that starts at step `first`."""
+        # Drawn all at once, they vectorise.
+        left, right = threefry(seed, first + jnp.arange(slots, dtype=jnp.int32), stream)
+        return lambda slot: (lookup(left, slot), lookup(right, slot))
+
+    def own(self, carry: Carry) -> Carry:
+        """`carry`, as something that each seed is about to change."""
+        return carry
+
+    def proceeds(self, live: Array, due: Array) -> Array:
+        """Whether a `live` seed goes on now, if it may be `due` to plan, or pauses for a block."""
+        return live
 
     def when(self, condition: Array, change: Callable[[Carry], Carry], carry: Carry) -> Carry:
         """Apply `change` if `condition` holds."""
@@ -56,14 +77,33 @@ class Sequential:
 
 
 @custom_vmap
-def _in_any_seed(condition: Array) -> Array:
-    """`condition`; under `vmap`, whether it holds anywhere, so that branches on it stay real."""
-    return condition
+def _over_seeds(count: Array) -> Array:
+    """`count`; under `vmap`, its sum over the seeds, so that branches on it stay real."""
+    return count
 
 
-@_in_any_seed.def_vmap
-def _reduce_over_seeds(size: int, batched: Any, condition: Array) -> tuple[Array, bool]:
-    return _in_any_seed(condition.any()), False
+@_over_seeds.def_vmap
+def _sum_over_seeds(size: int, batched: Any, count: Array) -> tuple[Array, bool]:
+    return _over_seeds(count.sum(dtype=count.dtype)), False
+
+
+def _seeds_with(condition: Array) -> Array:
+    return _over_seeds(jnp.int32(condition))
+
+
+@custom_vmap
+def _for_each_seed(tree: Any) -> Any:
+    """`tree`; under `vmap`, with a copy of its shared leaves for each seed."""
+    return tree
+
+
+@_for_each_seed.def_vmap
+def _copy_to_seeds(size: int, batched: Any, tree: Any) -> tuple[Any, Any]:
+    def copied(leaf: Array, varies: bool) -> Array:
+        return leaf if varies else lax.broadcast(leaf, (size,))
+
+    tree = jax.tree.map(copied, tree, batched[0])
+    return _for_each_seed(tree), jax.tree.map(lambda _: True, tree)
 
 
 class Lockstep(Sequential):
@@ -71,16 +111,26 @@ class Lockstep(Sequential):
 
     block = 128
 
-    def when(self, condition: Array, change: Callable[[Carry], Carry], carry: Carry) -> Carry:
-        def masked(old: Carry) -> Carry:
-            return select(condition, change(old), old)
+    def words(self, seed: Words, stream: int, first: Array, slots: int) -> Callable[[Array], Words]:
+        # A GPU hashes a word faster than it could store and fetch it.
+        return lambda slot: threefry(seed, first + slot, stream)
 
-        return super().when(_in_any_seed(condition), masked, carry)
+    def own(self, carry: Carry) -> Carry:
+        # `vmap` would find that out by tracing each of the nested loops several times over.
+        return _for_each_seed(carry)
+
+    def proceeds(self, live: Array, due: Array) -> Array:
+        # A plan for one seed costs as much as for all, and among thousands one is always due.
+        return live & (~due | (_seeds_with(live & due) >= _seeds_with(live) // _QUORUM))
+
+    def when(self, condition: Array, change: Callable[[Carry], Carry], carry: Carry) -> Carry:
+        masked = functools.partial(only_if, condition, change)
+        return super().when(_seeds_with(condition) > 0, masked, carry)
 
     def repeat(
         self, condition: Callable[[Carry], Array], change: Callable[[Carry], Carry], carry: Carry
     ) -> Carry:
-        return super().repeat(lambda current: _in_any_seed(condition(current)), change, carry)
+        return super().repeat(lambda current: _seeds_with(condition(current)) > 0, change, carry)
 
     def pursue(
         self, condition: Callable[[Carry], Array], change: Callable[[Carry], Carry], carry: Carry
@@ -97,9 +147,10 @@ class Lockstep(Sequential):
         def masked(both: tuple[Array, Carry], slot: Array) -> tuple[tuple[Array, Carry], None]:
             live, old = both
             live &= ready(slot, old)
-            return (live, select(live, step(slot, old), old)), None
+            return (live, only_if(live, functools.partial(step, slot), old)), None
 
-        return lax.scan(masked, (jnp.array(True), carry), jnp.arange(slots, dtype=jnp.int32))[0][1]
+        every_slot = jnp.arange(slots, dtype=jnp.int32)
+        return lax.scan(masked, (jnp.array(True), carry), every_slot, unroll=_UNROLLED)[0][1]
 
 
 def scheduled(simulate: Callable[..., Any], schedule: str | None, *arguments: Any) -> Any:

@@ -4,14 +4,17 @@ It is computed as the expected sum of the optimality gaps, so that nothing cance
 policy loses exactly zero.
 """
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxucb.numerics.tables import gather, lookup
+from jaxucb.numerics.tables import Table, gather, lookup
 from jaxucb.simulation.environment import Scene
+from jaxucb.simulation.schedules import Lockstep
+
+_UNKNOWN = -1
 
 
 def policy_shortfall(scene: Scene) -> Array:
@@ -25,6 +28,35 @@ def policy_shortfall(scene: Scene) -> Array:
         )
     walk = _forward if environment.support is None else _backward
     return walk(environment, policy, scene.observation)
+
+
+class Evaluated(NamedTuple):
+    """A policy, and its [S] shortfalls so far as they are known. Policies soon repeat."""
+
+    policy: Array
+    shortfalls: Array
+
+    @classmethod
+    def nothing(cls, scene: Scene) -> "Evaluated":
+        """The agent's current policy, not yet evaluated from any state."""
+        policy = scene.agent.policy(scene.spec, scene.state)
+        return cls(policy, jnp.full(scene.spec.states, _UNKNOWN, scene.spec.dtype))
+
+    def including(self, scene: Scene) -> "Evaluated":
+        """What is known of the agent's current policy, the current state included."""
+        policy, unknown = Evaluated.nothing(scene)
+        known = jnp.where((policy == self.policy).all(), self.shortfalls, unknown)
+
+        def evaluate(shortfalls: Array) -> Array:
+            return Table(shortfalls).set((scene.observation,), policy_shortfall(scene)).array
+
+        # Lockstep's branch stays a real one under either schedule.
+        missing = lookup(known, scene.observation) == _UNKNOWN
+        return Evaluated(policy, Lockstep().when(missing, evaluate, known))
+
+    def at(self, state: Array) -> Array:
+        """The shortfall from a state that is included."""
+        return lookup(self.shortfalls, state)
 
 
 def _played(environment: Any, policy: Array, stage: Array) -> tuple[Array, Array, Array]:

@@ -2,6 +2,8 @@
 
 import functools
 from collections.abc import Callable
+from typing import Any
+from weakref import WeakKeyDictionary
 
 import jax
 import jax.numpy as jnp
@@ -17,11 +19,12 @@ from jaxucb.numerics.bits import to_normal, to_uniform, words_of
 from jaxucb.numerics.linear import weighted_rows
 from jaxucb.numerics.tables import lookup
 from jaxucb.simulation.accounts import AverageRewardAccount, EpisodicAccount
-from jaxucb.simulation.environment import Account, Environment, prepare, preparer
+from jaxucb.simulation.environment import Account, Environment, prepare, preparer, solver_options
 
 # One entry of a sparse backup costs about as much as this many of a dense one.
 _DENSE_PER_SPARSE = 16
 _MOST_SUCCESSORS = 8
+_MOST_UNOPTIMISED = 2**17
 
 
 def spec_of(mdp: MDP, budget: Array) -> Spec:
@@ -94,11 +97,34 @@ class TabularEnvironment(Environment):
         return self.solution.converged
 
 
+# Run after run in one model solves it once. The entry goes when the model does.
+_last_prepared: WeakKeyDictionary[MDP, Environment] = WeakKeyDictionary()
+
+
 @prepare.register(MDP)
 def _prepare_mdp(mdp: MDP) -> Environment:
     if mdp.initial.ndim != 1:
         raise ValueError("this MDP is a batch of models: map over it with jax.vmap")
-    return preparer(mdp)(mdp)
+    if (environment := _last_prepared.get(mdp)) is not None:
+        return environment
+    solve: Any = preparer(mdp)
+    options = solver_options(mdp)
+    # `jit` takes options only at the top level, and this may be within the caller's.
+    if options and not is_traced(mdp) and not jax.config.jax_disable_jit:
+        solve = solve.lower(mdp).compile(options)
+    environment = solve(mdp)
+    # NumPy tables could be changed in place, and tracers must not outlive their trace.
+    if all(isinstance(leaf, Array) for leaf in jax.tree.leaves(mdp)) and not is_traced(environment):
+        _last_prepared.clear()
+        _last_prepared[mdp] = environment
+    return environment
+
+
+@solver_options.register(MDP)
+def _mdp_solver_options(mdp: MDP) -> dict[str, Any] | None:
+    # Optimising the average-reward solver takes a second. For one small model it saves far less.
+    small = mdp.horizon is None and mdp.transitions.size <= _MOST_UNOPTIMISED
+    return {"xla_backend_optimization_level": 0} if small else None
 
 
 @preparer.register(MDP)

@@ -6,7 +6,7 @@ from scipy import stats
 
 from jaxucb.numerics.linear import weighted_rows
 from jaxucb.numerics.sums import accumulate, total
-from jaxucb.numerics.tables import Table, select
+from jaxucb.numerics.tables import Table, only_if
 from jaxucb.numerics.ties import random_argmax
 
 pytestmark = pytest.mark.quick
@@ -14,29 +14,40 @@ pytestmark = pytest.mark.quick
 
 @pytest.mark.parametrize("condition", [True, False])
 @pytest.mark.parametrize("through_jit", [True, False])
-def test_select_keeps_or_discards_all_of_a_tables_writes(condition, through_jit):
+@pytest.mark.parametrize("rows", [2, 20])
+def test_only_if_keeps_or_discards_all_of_a_tables_writes(condition, through_jit, rows):
     def write(table):
-        return table.add((1, 2), 5).add((1, 2), 1).set((0,), jnp.full(3, 9))
+        table = table.add((1, 2), 5).add((1, 2), 1).set((0,), jnp.full(3, 9))
+        # A later read sees the writes, and an index past the end is taken as the last.
+        return table.set((1, 7), table.get((1, 2)) + table.get((0, 0)))
 
-    old = Table(jnp.arange(6).reshape(2, 3))
-    chosen = select(jnp.array(condition), (jax.jit(write) if through_jit else write)(old), old)
-    np.testing.assert_array_equal(chosen.array, [[9, 9, 9], [3, 4, 11]] if condition else old.array)
-
-
-def test_select_keeps_an_array_that_replaced_a_written_one():
-    old = Table(jnp.ones(2))
-    written = old.add((0,), 1)
-    new = written.replace(array=10 * written.array).add((1,), 1)
-    np.testing.assert_array_equal(select(jnp.array(True), new, old).array, [20, 11])
+    old = np.arange(3 * rows).reshape(rows, 3)
+    new = np.concatenate([[[9, 9, 9], [3, 4, 20]], old[2:]])
+    change = jax.jit(write) if through_jit else write
+    chosen = only_if(jnp.array(condition), change, Table(jnp.array(old)))
+    np.testing.assert_array_equal(chosen.array, new if condition else old)
 
 
-def test_select_does_not_pass_over_a_written_table():
-    def masked(table, condition):
-        return select(condition, table.add((3,), 1), table)
+@pytest.mark.parametrize("condition", [True, False])
+def test_only_if_follows_tables_that_are_replaced_or_change_places(condition):
+    def change(tables):
+        first, second, third = (table.add((0,), 1) for table in tables)
+        return [second, first, third.replace(array=10 * third.array).add((1,), 1)]
 
-    program = jax.make_jaxpr(masked)(Table.zeros((1000,), jnp.int32), True)
-    large = {e.primitive.name for e in program.eqns if e.outvars[0].aval.size == 1000}
-    assert large == {"dynamic_update_slice"}
+    old = [Table(jnp.full(2, value)) for value in (1, 3, 5)]
+    chosen = [table.array.tolist() for table in only_if(jnp.array(condition), change, old)]
+    assert chosen == ([[4, 3], [2, 1], [60, 51]] if condition else [[1, 1], [3, 3], [5, 5]])
+
+
+def test_only_if_does_not_pass_over_a_table_that_is_written_and_then_read():
+    def change(both):
+        table = both[0].add((3,), 1)
+        return table, table.get((3,))
+
+    old = Table.zeros((1000,), jnp.int32), jnp.int32(0)
+    program = jax.make_jaxpr(lambda condition: only_if(condition, change, old))(True)
+    large = [e.primitive.name for e in program.eqns if e.outvars[0].aval.size == 1000]
+    assert large == ["scatter-add"]
 
 
 @pytest.mark.parametrize("limbs", [2, 3])

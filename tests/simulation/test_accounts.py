@@ -153,3 +153,28 @@ def test_one_action_that_is_out_of_range_or_unavailable_gives_nan(horizon, sched
         np.testing.assert_array_equal(np.isnan(curve), [[0, 0, 0]] + [[0, 1, 1]] * 3)
     with pytest.raises(ValueError, match="one integer"):
         play(0.5)
+
+
+class Opening(jaxucb.Observer):
+    """The policy and the first state of the latest episode."""
+
+    def init(self, scene):
+        return scene.agent.policy(scene.spec, scene.state), scene.observation
+
+    def before_episode(self, scene, memory):
+        return self.init(scene)
+
+    def report(self, scene, memory):
+        return memory
+
+
+def test_a_policy_that_repeats_or_changes_is_charged_its_own_shortfall_at_each_first_state():
+    mdp = streams.random_mdp(horizon=5, initial=np.full(4, 0.25))
+    out = jaxucb.run(
+        jaxucb.mvp(scale=1e-3), mdp, KEYS[0], episodes=100, observers={"opening": Opening()}
+    )
+    policies, starts = jax.device_get(out.observed["opening"])
+    assert 10 < (policies[1:] == policies[:-1]).all((1, 2)).sum() < 90
+    shortfalls = np.array([values(mdp) - values(mdp, np.eye(3)[policy]) for policy in policies])
+    charges = np.diff(out.regret, prepend=0)
+    np.testing.assert_allclose(charges, shortfalls[np.arange(100), starts], atol=2e-5)

@@ -1,6 +1,7 @@
 import functools
 import subprocess
 import sys
+import weakref
 
 import chex
 import jax
@@ -120,13 +121,26 @@ def test_memory_does_not_grow_with_steps():
     assert footprint(10**7) == pytest.approx(footprint(10**4), rel=0.05)
 
 
+def test_seeds_that_wait_for_others_to_plan_end_as_they_would_alone():
+    def runs(schedule):
+        def play(key):
+            return jaxucb.run(AGENT, RIVER, key, steps=3000, record=10, schedule=schedule)
+
+        return jax.vmap(play)(jax.random.split(KEY, 64))
+
+    alone, together = runs("sequential"), runs("lockstep")
+    np.testing.assert_array_equal(together.replans, alone.replans)
+    np.testing.assert_array_equal(together.visits, alone.visits)
+    np.testing.assert_allclose(together.regret, alone.regret, rtol=1e-5)
+
+
 def test_the_platform_chooses_the_schedule():
     def lowered(platform, schedule):
         play = jax.vmap(lambda key: jaxucb.run(AGENT, RIVER, key, steps=100, schedule=schedule))
         module = jax.export.export(jax.jit(play), platforms=[platform])(jax.random.split(KEY, 37))
         assert "callback" not in module.mlir_module()
-        # Only lockstep holds a block of noise for every seed at once.
-        return "lockstep" if "tensor<37x128xui32>" in module.mlir_module() else "sequential"
+        # Only the sequential schedule draws a block of noise ahead, for one seed.
+        return "sequential" if "tensor<256xui32>" in module.mlir_module() else "lockstep"
 
     assert [lowered("cpu", None), lowered("cuda", None)] == ["sequential", "lockstep"]
     assert lowered("cpu", "lockstep") == "lockstep"
@@ -218,3 +232,31 @@ def test_bad_input_names_its_cause(changes, message):
     arguments = {"agent": jaxucb.uniform(), "mdp": RIVER, "key": KEY, "steps": 100}
     with pytest.raises(ValueError, match=message):
         jaxucb.run(**arguments | changes)
+
+
+@pytest.mark.quick
+def test_a_model_is_solved_once_and_its_solution_goes_with_it():
+    mdp = jaxucb.envs.river_swim(6, horizon=20)
+    jax.jit(lambda mdp=mdp: jaxucb.prepare(mdp))()
+    environment = jaxucb.prepare(mdp)
+    assert jaxucb.prepare(mdp) is environment
+    np.testing.assert_array_equal(environment.solution.values[-1], 0)
+    mdp = jaxucb.envs.river_swim(6)
+    solved = weakref.ref(jaxucb.prepare(mdp))
+    assert solved() is not None
+    del mdp
+    assert solved() is None
+
+
+def test_a_model_whose_numpy_tables_change_is_solved_again():
+    mdp = jax.tree.map(np.array, RIVER)
+    before = float(jaxucb.prepare(mdp).solution.gain[0])
+    mdp.rewards[:] /= 2
+    assert jaxucb.prepare(mdp).solution.gain[0] == pytest.approx(before / 2)
+
+
+@pytest.mark.slow
+def test_a_model_is_prepared_with_jit_disabled():
+    with jax.disable_jit():
+        mdp = jaxucb.MDP([[[1.0]]], [[0.25]])
+        assert jaxucb.prepare(mdp).solution.gain[0] == 0.25
