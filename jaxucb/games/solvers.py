@@ -12,13 +12,8 @@ from jaxucb.checks import is_traced, scalar
 from jaxucb.games.game import Game, require_single, unpaired
 from jaxucb.numerics.matrix_games import Minimax, minimax
 from jaxucb.numerics.sums import accumulate, total
-from jaxucb.planning.tables import (
-    changes,
-    expect,
-    expect_by_origin,
-    iteration_cap,
-    require_stationary,
-)
+from jaxucb.planning.arguments import iteration_cap, require_stationary
+from jaxucb.planning.tables import changes, expect, expect_by_origin
 from jaxucb.validation import as_array, storage_dtype
 
 _MAX_ITERATIONS = 100_000

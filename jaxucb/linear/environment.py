@@ -12,8 +12,8 @@ from jaxucb.numerics.bits import to_uniform
 from jaxucb.numerics.linear import weighted_rows
 from jaxucb.numerics.sums import accumulate, total
 from jaxucb.numerics.tables import lookup
+from jaxucb.planning.actions import as_gaps, best_action, only_available
 from jaxucb.planning.episodic import FiniteHorizonSolution
-from jaxucb.planning.tables import as_gaps, best_action, only_available
 from jaxucb.simulation import TabularEnvironment, prepare
 
 

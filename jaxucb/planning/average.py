@@ -9,24 +9,15 @@ from jax import Array, lax
 from jax.typing import ArrayLike
 
 from jaxucb.mdp import MDP
-from jaxucb.numerics.linear import weighted_rows
 from jaxucb.numerics.rows import reduce_together
+from jaxucb.planning.actions import as_gaps, best_action, chosen, only_available, under
+from jaxucb.planning.arguments import MAX_ITERATIONS, iteration_cap, require_stationary
 from jaxucb.planning.chains import ChainValues, differentiable, evaluate_chain
+from jaxucb.planning.mixing import swept_gain_and_bias
 from jaxucb.planning.policies import action_probabilities, induced_chain
-from jaxucb.planning.sweeps import Swept, model_by_model, relative_values
-from jaxucb.planning.tables import (
-    MAX_ITERATIONS,
-    as_gaps,
-    best_action,
-    chosen,
-    drift,
-    iteration_cap,
-    only_available,
-    require_stationary,
-    row_sums,
-    under,
-    with_derivative_of,
-)
+from jaxucb.planning.sweeps import relative_values
+from jaxucb.planning.tables import drift, row_sums
+from jaxucb.planning.transforms import model_by_model, with_derivative_of
 
 # In roundings: the least difference between actions that counts, and the most that may remain.
 _TIE = 2
@@ -37,11 +28,6 @@ _FREE_SWITCHES = 4
 _FEW_STATES = 10
 # So does skipping the evaluation: always in a batch, and from this many for a model alone.
 _SHORTCUT_STATES = 128
-# A chain mixes fast if it settles in this many steps, with this much of an even share everywhere.
-_MIXING_STEPS = 32
-_LEAST_SHARE = 0.01
-# In roundings: the total change in a step at which its distribution has settled.
-_MIXED = 16
 # In roundings: the most by which steps between states of equal gain can add up.
 _NEARLY_LEVEL = 64
 
@@ -266,45 +252,9 @@ def _first_search(
         policy = best_action(only_available(rewards, available))
     else:
         swept = relative_values(transitions, rewards, available, 1, max_sweeps, evaluation_cost=1)
-        policy, solution = (
-            swept.policy,
-            _swept_solution(transitions, swept) if shortcut else solution,
-        )
+        policy = swept.policy
+        if shortcut:
+            gain, bias, residual, mixes = swept_gain_and_bias(transitions, swept)
+            gaps = (swept.best - swept.q_values).T
+            solution = AverageRewardSolution(gain, bias, policy, gaps, by_action, mixes, residual)
     return _Search(solution, policy, switches, ~solution.converged, jnp.int32(0))
-
-
-def _swept_solution(transitions: Array, swept: Swept) -> AverageRewardSolution:
-    """The optimal gain lies between the least and the greatest rise of a sweep."""
-    shares, mixes = _shares_of_time(transitions, swept.policy, swept.settled)
-    rise = swept.best - swept.values
-    total, offset, mean_bias = row_sums(shares, shares * (rise - rise[0]), shares * swept.values)
-    gaps = (swept.best - swept.q_values).T
-    return AverageRewardSolution(
-        gain=jnp.full_like(rise, rise[0] + offset),
-        bias=swept.values - mean_bias / total,
-        policy=swept.policy,
-        gaps=gaps,
-        gain_gaps=jnp.zeros_like(gaps),
-        converged=mixes,
-        residual=abs(rise - rise[0] - offset).max(),
-    )
-
-
-def _shares_of_time(transitions: Array, policy: Array, wanted: Array) -> tuple[Array, Array]:
-    """A policy's stationary distribution, if `wanted`, and whether its chain mixes fast.
-
-    A walk from one state that soon settles on all of them rules out a bottleneck, behind which a
-    residual of one rounding could hide a large bias.
-    """
-    states, actions, _ = transitions.shape
-    rows = jnp.arange(states, dtype=jnp.int32) * actions + policy
-    eps = jnp.finfo(transitions.dtype).eps
-
-    def step(walk: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
-        shares, _, steps = walk
-        later = weighted_rows(shares, transitions.reshape(-1, states), rows)
-        return later, abs(later - shares).sum() > _MIXED * eps, steps + 1
-
-    start = jnp.eye(1, states, dtype=transitions.dtype)[0], wanted, jnp.int32(0)
-    shares, moving, _ = lax.while_loop(lambda w: w[1] & (w[2] < _MIXING_STEPS), step, start)
-    return shares, wanted & ~moving & jnp.all(shares >= _LEAST_SHARE / states)

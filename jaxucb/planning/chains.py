@@ -6,8 +6,9 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
+from jaxucb.planning.actions import best_action
 from jaxucb.planning.elimination import ReducedChain, reduce_chain
-from jaxucb.planning.tables import best_action, changes, drift, off_diagonal, row_sums
+from jaxucb.planning.tables import changes, drift, off_diagonal, row_sums
 
 # Class gains within this many roundings of each other are taken to be equal.
 _SAME_GAIN = 2

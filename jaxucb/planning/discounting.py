@@ -9,27 +9,19 @@ from jax.typing import ArrayLike
 
 from jaxucb.checks import real_number
 from jaxucb.mdp import MDP
+from jaxucb.planning.actions import as_gaps, best_action, only_available, under
+from jaxucb.planning.arguments import MAX_ITERATIONS, iteration_cap, require_stationary
 from jaxucb.planning.policies import action_probabilities, induced_chain
-from jaxucb.planning.sweeps import model_by_model, relative_values
-from jaxucb.planning.tables import (
-    MAX_ITERATIONS,
-    as_gaps,
-    best_action,
-    changes,
-    drift,
-    expect_by_origin,
-    iteration_cap,
-    off_diagonal,
-    only_available,
-    require_stationary,
-    under,
-    with_derivative_of,
-)
+from jaxucb.planning.sweeps import relative_values
+from jaxucb.planning.tables import changes, drift, expect_by_origin, off_diagonal
+from jaxucb.planning.transforms import model_by_model, with_derivative_of
 
 # In roundings: the Bellman residual at which to stop.
 _TOLERANCE = 4
 # Evaluating one policy takes a solve and a few refinements, unless the solve is singular.
 _MOST_REFINEMENTS = 50
+# In rises of one sweep: the largest relative value with which sweeps alone are accurate.
+_MOST_RISES = 8
 # An LU solve, against a sweep that does as many operations.
 _SOLVE_COST = 1 / 8
 
@@ -175,8 +167,10 @@ def _first_search(
     swept = relative_values(transitions, rewards, available, 1 - leak, max_sweeps, _SOLVE_COST)
     rise = (swept.best - swept.values).mean()
     values = swept.values + rise / leak
-    # The sweeps' rounding is the same in every state, so it would swamp a value near zero.
-    found = swept.settled & (leak * abs(swept.values).max() <= abs(rise) / 2)
+    # The sweeps' rounding is that of their largest value. It would swamp a value near zero, or a
+    # rise that is much smaller.
+    largest = abs(swept.values).max()
+    found = swept.settled & (jnp.maximum(2 * leak, 1 / _MOST_RISES) * largest <= abs(rise))
     advantages = jnp.where(available, (swept.q_values.T - swept.values[:, None] - rise), 0)
     zeros = jnp.zeros_like(values)
     return _Search(

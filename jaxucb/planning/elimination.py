@@ -11,7 +11,8 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxucb.planning.tables import best_action, expect, off_diagonal, row_sums
+from jaxucb.planning.actions import best_action
+from jaxucb.planning.tables import expect, off_diagonal, row_sums
 
 
 class ReducedChain(NamedTuple):

@@ -8,8 +8,8 @@ from jax import Array, lax
 from jax.typing import ArrayLike
 
 from jaxucb.mdp import MDP
+from jaxucb.planning.arguments import MAX_ITERATIONS, iteration_cap, require_stationary
 from jaxucb.planning.average import solve_average_reward
-from jaxucb.planning.tables import MAX_ITERATIONS, iteration_cap, require_stationary
 
 
 class HittingTimes(NamedTuple):

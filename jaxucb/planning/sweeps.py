@@ -1,19 +1,17 @@
 """Value iteration, laid out for speed: Q-values are [A, S] here, so that maxima vectorise."""
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-import jax
 import jax.numpy as jnp
 from jax import Array, lax
-from jax.custom_batching import custom_vmap
 from jax.typing import ArrayLike
 
 from jaxucb.numerics.linear import weighted_rows
-from jaxucb.planning.tables import expect, only_available, row_sums
+from jaxucb.planning.actions import only_available
+from jaxucb.planning.tables import expect, row_sums
+from jaxucb.planning.transforms import MOST_CACHED
 
-# Entries. A larger table costs more to copy or transpose than staying in cache would save.
-_MOST_CACHED = 2**20
 # In roundings: the spread of the Bellman residual at which the values have settled.
 _SETTLED = 2
 _LEAST_PATIENCE = 16
@@ -22,39 +20,10 @@ _SWEEPS_PER_STATE = 10
 _DAMPED_STEP, _WHOLE_SWEEPS = 0.9, 16
 
 
-def model_by_model(
-    solve: Callable[..., Any], alone: Callable[..., Any] | None = None
-) -> Callable[..., Any]:
-    """`solve(transitions, ...)`, which `vmap` on a CPU applies to one small model at a time.
-
-    Each then stays in cache, and takes only its own iterations. There is no reverse derivative.
-    `alone`, if given, takes the place of `solve` outside `vmap`.
-    """
-    wrapped = custom_vmap(alone or solve)
-
-    @wrapped.def_vmap
-    def over_batch(size: int, batched: list[bool], *arguments: Array) -> tuple[Any, Any]:
-        def member(index: Array) -> Any:
-            own = zip(arguments, batched, strict=True)
-            return model_by_model(solve)(*(x[index] if varies else x for x, varies in own))
-
-        def in_turn() -> Any:
-            return lax.map(member, jnp.arange(size, dtype=jnp.uint32))
-
-        def together() -> Any:
-            return jax.vmap(solve, [0 if varies else None for varies in batched])(*arguments)
-
-        small = size > 0 and arguments[0].size <= _MOST_CACHED * (size if batched[0] else 1)
-        results = lax.platform_dependent(cpu=in_turn, default=together) if small else together()
-        return results, jax.tree.map(lambda _: True, results)
-
-    return wrapped
-
-
 def lookahead(transitions: Array) -> Callable[[Array], Array]:
     """The map from [S] values to their [A, S] means one step on, for repeated use."""
     states, actions, _ = transitions.shape
-    if transitions.size > _MOST_CACHED:
+    if transitions.size > MOST_CACHED:
         return lambda values: expect(transitions, values).T
     by_successor = transitions.T.reshape(states, -1)
     return lambda values: weighted_rows(values, by_successor).reshape(actions, states)

@@ -160,6 +160,8 @@ def test_a_criterion_that_does_not_fit_raises():
         (lambda: planning.evaluate_average_reward(staged, policy), "depend on the stage"),
         (lambda: planning.discounted(endless, 1.0), "discount must be"),
         (lambda: planning.discounted(endless, [0.5, 0.9]), "discount must be a scalar"),
+        (lambda: planning.average_reward((transitions, rewards)), "MDP, not a tuple"),
+        (lambda: planning.finite_horizon((transitions, rewards)), "MDP, not a tuple"),
         (lambda: planning.average_reward(endless, max_iterations=0), "max_iterations"),
         (lambda: planning.average_reward(models.stack([endless] * 2)), "jax.vmap"),
         (lambda: planning.finite_horizon(models.stack([staged] * 2)), "jax.vmap"),

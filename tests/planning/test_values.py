@@ -108,3 +108,9 @@ def test_dense_models_are_solved_to_rounding_by_sweeps(discount):
         assert solution.converged
         np.testing.assert_allclose(solution.values, exact, rtol=5e-7)
         np.testing.assert_allclose(solution.gaps, gaps, rtol=0, atol=5e-7)
+
+
+def test_one_large_reward_does_not_blur_the_small_ones_that_follow():
+    # Sweeps settle here, but on a multiple of the large reward's rounding.
+    mdp = MDP([[[0, 1]], [[0, 1]]], [1709, 0.3])
+    np.testing.assert_allclose(planning.discounted(mdp, 0.9999).values, [4708.7, 3000], rtol=1e-6)

@@ -1,0 +1,26 @@
+"""Validation of the models and limits that the planners are given."""
+
+from jaxucb.checks import whole_number
+from jaxucb.mdp import MDP
+
+MAX_ITERATIONS = 10_000
+
+
+def iteration_cap(max_iterations: int) -> int:
+    """`max_iterations`, if an int32 counter can reach it."""
+    return whole_number("max_iterations", max_iterations, most=2**31 - 1)
+
+
+def require_single(mdp: MDP) -> None:
+    """Raise unless `mdp` is one `MDP`."""
+    if not isinstance(mdp, MDP):
+        raise ValueError(f"a planner takes a jaxucb.MDP, not a {type(mdp).__name__}")
+    if mdp.available.ndim != 2:
+        raise ValueError("a planner takes one model: for a batch, use jax.vmap")
+
+
+def require_stationary(mdp: MDP) -> None:
+    """Raise unless `mdp` is one model whose tables are the same at every step."""
+    require_single(mdp)
+    if mdp.staged:
+        raise ValueError("this model's tables depend on the stage: use finite_horizon")
