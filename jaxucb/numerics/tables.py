@@ -37,28 +37,53 @@ def _store(array: Array, index: Index, value: Array) -> Array:
     return lax.dynamic_update_slice(array, block, _corner(array, index))
 
 
-def _write_if(condition: Array, array: Array, index: Index, value: Array, *, add: bool) -> Array:
-    """Store or add `value` if `condition` holds, without a read of the entry on its own."""
-    positions = [
-        jnp.minimum(jnp.uint32(position), size - 1)
-        for position, size in zip(index, array.shape, strict=False)
-    ]
-    if array.size <= _MOST_REWRITTEN:
+class _Write(NamedTuple):
+    """A value to store at an index, or to add there."""
+
+    at: Index
+    value: Array
+    adds: bool
+
+
+def _clamped(array: Array, index: Index) -> list[Array]:
+    return [jnp.minimum(jnp.uint32(i), n - 1) for i, n in zip(index, array.shape, strict=False)]
+
+
+def _write_if(condition: Array, array: Array, write: _Write) -> Array:
+    """Make a write if `condition` holds, without a read of the entry on its own."""
+    positions = _clamped(array, write.at)
+    if array.size <= _MOST_REWRITTEN or not positions:
         for axis, position in enumerate(positions):
             condition &= lax.broadcasted_iota(jnp.uint32, array.shape, axis) == position
-        value = jnp.broadcast_to(value, array.shape)
-        return jnp.where(condition, array + value if add else value, array)
+        value = jnp.broadcast_to(write.value, array.shape)
+        return jnp.where(condition, array + value if write.adds else value, array)
     # A write past the end is dropped.
     entry = array.at[jnp.where(condition, positions[0], len(array)), *positions[1:]]
-    return (entry.add if add else entry.set)(value, mode="drop")
+    return (entry.add if write.adds else entry.set)(write.value, mode="drop")
 
 
-class _Guard(NamedTuple):
-    """Says that `array` is `origin` with writes that were made only if `condition` held."""
+class _Log(NamedTuple):
+    """The `writes` that turned `origin` into `array`; `masked` has them only if `condition`."""
 
-    array: Array
-    origin: Array
     condition: Array
+    origin: Array
+    writes: tuple[_Write, ...]
+    array: Array
+    masked: Array
+
+    def get(self, index: Index) -> Array:
+        """`array[index]`. To read it from `array` would keep two copies of the table alive."""
+        entry, ours = lookup(self.masked, *index), _clamped(self.array, index)
+        # Fused into a use that follows the next write, the read would make XLA copy the table.
+        entry = lax.optimization_barrier(entry) if self.writes else entry
+        for position, value, adds in self.writes:
+            withheld = ~self.condition
+            for one, other in zip(ours, _clamped(self.array, position), strict=False):
+                withheld &= one == other
+            whole = jnp.broadcast_to(value, self.array.shape[len(position) :])
+            overlap = _Write(position[len(index) :], lookup(whole, *index[len(position) :]), adds)
+            entry = _write_if(withheld, entry, overlap)
+        return entry
 
 
 class Table(PyTree):
@@ -77,34 +102,39 @@ class Table(PyTree):
 
     def get(self, index: Index) -> Array:
         """The entry or row at a tuple of scalar indices."""
-        return lookup(self.array, *index)
+        log = self._log()
+        return log.get(index) if log else lookup(self.array, *index)
 
     def set(self, index: Index, value: ArrayLike) -> Self:
         """A table with the entry or row at `index` replaced."""
-        return self._written(index, value, add=False)
+        entry = jnp.asarray(value, self.array.dtype)
+        return self._written(entry, _Write(index, entry, adds=False))
 
     def add(self, index: Index, amount: ArrayLike) -> Self:
         """A table with `amount` added at `index`."""
-        return self._written(index, amount, add=True)
+        entry, dtype = self.get(index) + amount, self.array.dtype
+        if entry.dtype != dtype or not jnp.issubdtype(dtype, jnp.signedinteger):
+            return self.set(index, entry)
+        return self._written(entry, _Write(index, jnp.asarray(amount, dtype), adds=True))
 
-    def _written(self, index: Index, value: ArrayLike, *, add: bool) -> Self:
-        value = jnp.asarray(value, self.array.dtype)
-        if guard := self._guard():
-            array = _write_if(guard.condition, self.array, index, value, add=add)
-            return self._guarded(guard._replace(array=array))
-        return type(self)(_store(self.array, index, self.get(index) + value if add else value))
+    def _written(self, entry: Array, write: _Write) -> Self:
+        array = _store(self.array, write.at, entry)
+        if not (log := self._log()):
+            return type(self)(array)
+        masked = _write_if(log.condition, log.masked, write)
+        return self._logged(log._replace(writes=(*log.writes, write), array=array, masked=masked))
 
     @classmethod
-    def _guarded(cls, guard: _Guard) -> Self:
-        table = cls(guard.array)
+    def _logged(cls, log: _Log) -> Self:
+        table = cls(log.array)
         # Not a field: flattening drops it, and `only_if` then takes the slow, safe way.
-        vars(table)["_guarded_by"] = guard
+        vars(table)["_history"] = log
         return table
 
-    def _guard(self) -> _Guard | None:
-        guard = vars(self).get("_guarded_by")
-        # `replace` copies the guard, which then no longer describes the array.
-        return guard if guard and guard.array is self.array else None
+    def _log(self) -> _Log | None:
+        log = vars(self).get("_history")
+        # `replace` copies the log, which then no longer leads to the array.
+        return log if log and log.array is self.array else None
 
 
 def is_table(node: Any) -> bool:
@@ -120,14 +150,16 @@ def select(condition: Array, new: Any, old: Any) -> Any:
 def only_if(condition: Array, change: Callable[[Any], Any], old: Any) -> Any:
     """`select(condition, change(old), old)`, at no cost for the size of the tables in `old`."""
 
-    def guarded(node: Any) -> Any:
-        return node._guarded(_Guard(node.array, node.array, condition)) if is_table(node) else node
+    def logged(node: Any) -> Any:
+        if not is_table(node):
+            return node
+        return node._logged(_Log(condition, node.array, (), node.array, node.array))
 
     def choose(after: Any, before: Any) -> Any:
-        guard = after._guard() if is_table(after) else None
-        if guard and guard.origin is before.array and guard.condition is condition:
-            return type(after)(after.array)
+        log = after._log() if is_table(after) else None
+        if log and log.origin is before.array and log.condition is condition:
+            return type(after)(log.masked)
         return select(condition, after, before)
 
-    new = change(jax.tree.map(guarded, old, is_leaf=is_table))
+    new = change(jax.tree.map(logged, old, is_leaf=is_table))
     return jax.tree.map(choose, new, old, is_leaf=is_table)

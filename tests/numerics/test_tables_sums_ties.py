@@ -45,9 +45,37 @@ def test_only_if_does_not_pass_over_a_table_that_is_written_and_then_read():
         return table, table.get((3,))
 
     old = Table.zeros((1000,), jnp.int32), jnp.int32(0)
-    program = jax.make_jaxpr(lambda condition: only_if(condition, change, old))(True)
-    large = [e.primitive.name for e in program.eqns if e.outvars[0].aval.size == 1000]
-    assert large == ["scatter-add"]
+    program = jax.jit(lambda condition, old: only_if(condition, change, old)).lower(True, old)
+    large = [line for line in program.as_text().splitlines() if "1000x" in line]
+    assert any("scatter" in line or "})" in line for line in large)
+    assert not any("select" in line or "dynamic_update_slice" in line for line in large)
+
+
+@pytest.mark.parametrize("rows", [2, 20])
+def test_a_discarded_change_still_reads_its_own_writes(rows):
+    def reads(table):
+        table = table.add((1, 2), 5).set((1,), jnp.arange(3)).add((1, 0), 7).add((), 1)
+        return [table.get(index) for index in ((1, 0), (1, 2), (0, 2), (1,), ())] + [table.array]
+
+    def change(table):
+        seen.extend(reads(table))
+        return table
+
+    seen, old = [], Table(jnp.arange(3 * rows).reshape(rows, 3))
+    only_if(jnp.array(False), change, old)
+    assert seen[3].tolist() == [8, 2, 3]
+    for masked, plain in zip(seen, reads(old), strict=True):
+        np.testing.assert_array_equal(masked, plain)
+
+
+@pytest.mark.parametrize(
+    ("entry", "amount", "expected"),
+    [(np.uint32(3), -1, 2), (np.int32(3), -0.5, 2), (np.False_, True, True)],
+)
+def test_a_sum_is_taken_before_it_is_given_the_tables_type(entry, amount, expected):
+    old = Table(jnp.full(40, entry))
+    masked = only_if(jnp.array(True), lambda table: table.add((1,), amount), old)
+    assert masked.array[1] == old.add((1,), amount).array[1] == expected
 
 
 @pytest.mark.parametrize("limbs", [2, 3])
