@@ -12,9 +12,10 @@ from jax import Array
 from jaxucb.agents.protocol import Agent
 from jaxucb.checks import MOST_STEPS, is_traced, single_key, whole_number
 from jaxucb.simulation.budget import chosen_length, recorded_points
-from jaxucb.simulation.environment import Environment, Observer, prepare
+from jaxucb.simulation.environment import Environment, Observer
 from jaxucb.simulation.loop import Loop, State, seed_of
 from jaxucb.simulation.resuming import continues
+from jaxucb.simulation.reuse import prepared
 from jaxucb.simulation.schedules import Sequential, scheduled
 
 
@@ -61,7 +62,7 @@ def start(
     observers: Mapping[str, Observer] | None = None,
 ) -> State:
     """The state of a run before its first step. The arguments are those of `run`."""
-    agent, environment = checked_agent(agent), prepare(mdp)
+    agent, environment = checked_agent(agent), prepared(mdp)
     points = recorded_points(environment.horizon, steps, episodes, record)
     environment.check_budget(int(points[-1]))
     return _start(agent, environment, single_key(key), points, _named(observers))
@@ -83,7 +84,7 @@ def advance(
     totals so far is not the run's own: it raises `ValueError` or, if traced, takes no step and
     gives NaN.
     """
-    agent, environment = checked_agent(agent), prepare(mdp)
+    agent, environment = checked_agent(agent), prepared(mdp)
     if not isinstance(state, State):
         raise ValueError(f"state must come from start, or be a result's .state, not {type(state)}")
     if state.points.ndim != 1:
@@ -130,7 +131,7 @@ def run(
     An invalid traced model or real-valued hyper-parameter gives NaN regrets and rewards. So does a
     step at which the agent plays an action that a tabular model does not have or allow.
     """
-    agent, environment = checked_agent(agent), prepare(mdp)
+    agent, environment = checked_agent(agent), prepared(mdp)
     points = recorded_points(environment.horizon, steps, episodes, record)
     environment.check_budget(int(points[-1]))
     return _run(agent, environment, single_key(key), points, _named(observers), schedule)

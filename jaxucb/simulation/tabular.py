@@ -3,7 +3,6 @@
 import functools
 from collections.abc import Callable
 from typing import Any
-from weakref import WeakKeyDictionary
 
 import jax
 import jax.numpy as jnp
@@ -97,27 +96,16 @@ class TabularEnvironment(Environment):
         return self.solution.converged
 
 
-# Run after run in one model solves it once. The entry goes when the model does.
-_last_prepared: WeakKeyDictionary[MDP, Environment] = WeakKeyDictionary()
-
-
 @prepare.register(MDP)
 def _prepare_mdp(mdp: MDP) -> Environment:
     if mdp.initial.ndim != 1:
         raise ValueError("this MDP is a batch of models: map over it with jax.vmap")
-    if (environment := _last_prepared.get(mdp)) is not None:
-        return environment
     solve: Any = preparer(mdp)
     options = solver_options(mdp)
     # `jit` takes options only at the top level, and this may be within the caller's.
     if options and not is_traced(mdp) and not jax.config.jax_disable_jit:
         solve = solve.lower(mdp).compile(options)
-    environment = solve(mdp)
-    # NumPy tables could be changed in place, and tracers must not outlive their trace.
-    if all(isinstance(leaf, Array) for leaf in jax.tree.leaves(mdp)) and not is_traced(environment):
-        _last_prepared.clear()
-        _last_prepared[mdp] = environment
-    return environment
+    return solve(mdp)
 
 
 @solver_options.register(MDP)

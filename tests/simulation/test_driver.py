@@ -1,7 +1,6 @@
 import functools
 import subprocess
 import sys
-import weakref
 
 import chex
 import jax
@@ -232,27 +231,6 @@ def test_bad_input_names_its_cause(changes, message):
     arguments = {"agent": jaxucb.uniform(), "mdp": RIVER, "key": KEY, "steps": 100}
     with pytest.raises(ValueError, match=message):
         jaxucb.run(**arguments | changes)
-
-
-@pytest.mark.quick
-def test_a_model_is_solved_once_and_its_solution_goes_with_it():
-    mdp = jaxucb.envs.river_swim(6, horizon=20)
-    jax.jit(lambda mdp=mdp: jaxucb.prepare(mdp))()
-    environment = jaxucb.prepare(mdp)
-    assert jaxucb.prepare(mdp) is environment
-    np.testing.assert_array_equal(environment.solution.values[-1], 0)
-    mdp = jaxucb.envs.river_swim(6)
-    solved = weakref.ref(jaxucb.prepare(mdp))
-    assert solved() is not None
-    del mdp
-    assert solved() is None
-
-
-def test_a_model_whose_numpy_tables_change_is_solved_again():
-    mdp = jax.tree.map(np.array, RIVER)
-    before = float(jaxucb.prepare(mdp).solution.gain[0])
-    mdp.rewards[:] /= 2
-    assert jaxucb.prepare(mdp).solution.gain[0] == pytest.approx(before / 2)
 
 
 @pytest.mark.slow
