@@ -1,7 +1,7 @@
 """Time UCBVI, UCRL2 and PSRL on one core, beside the same algorithms written by hand in Numba.
 
     python -m bench.speed                  the six standard workloads
-    python -m bench.speed 17x3 130x4       other numbers of states and actions
+    python -m bench.speed 17x3 17x3x200    other numbers of states, actions and stages
 
 Rates are millions of steps a second, and ratios compare them with Numba's in the same process.
 """
@@ -15,23 +15,30 @@ from bench import common
 
 ALGORITHMS = ("UCBVI", "UCRL2", "PSRL")
 SECONDS = 2.0
+# Entries. A thousand episodes in a model this large take Numba minutes.
+LARGE = 10**6
 
 
-def measure(algorithm, states, actions):
+def measure(algorithm, states, actions, horizon=common.HORIZON):
     import jax
 
     import jaxucb
     from bench import numba_loops
 
     transitions, rewards = common.tables(states, actions)
-    horizon = None if algorithm == "UCRL2" else common.HORIZON
-    steps = 1000 * horizon if horizon else 100_000
+    horizon = None if algorithm == "UCRL2" else horizon
+    episodes = 1000 if transitions.size < LARGE else 20
+    steps = episodes * horizon if horizon else 100_000
     mdp, rng = jaxucb.MDP(transitions, rewards, horizon=horizon), np.random.default_rng(0)
     agent, by_hand, settings = {
-        "UCBVI": (jaxucb.ucbvi_ch(scale=0.001), numba_loops.ucbvi_ch, (horizon, 1000, 0.001, 0.05)),
+        "UCBVI": (
+            jaxucb.ucbvi_ch(scale=0.001),
+            numba_loops.ucbvi_ch,
+            (horizon, episodes, 1e-3, 0.05),
+        ),
         # Numba's UCRL2 is handed the gain; its value does not change the work.
         "UCRL2": (jaxucb.ucrl2(), numba_loops.ucrl2, (0.5, steps, 0.05)),
-        "PSRL": (jaxucb.psrl(), numba_loops.psrl, (horizon, 1000)),
+        "PSRL": (jaxucb.psrl(), numba_loops.psrl, (horizon, episodes)),
     }[algorithm]
 
     def mapped(seeds):
@@ -62,7 +69,7 @@ def main():
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
-    parser.add_argument("sizes", nargs="*", default=["6x2", "50x5"], metavar="SxA")
+    parser.add_argument("sizes", nargs="*", default=["6x2", "50x5"], metavar="SxA[xH]")
     sizes = parser.parse_args().sizes
     common.print_header(
         "Workload", "Numba", "vmap", "ratio", "sweep", "ratio", "Seeds", "Compile, s", "Peak MB"
@@ -70,6 +77,8 @@ def main():
     ratios = []
     for algorithm in ALGORITHMS:
         for size in sizes:
+            if algorithm == "UCRL2" and size.count("x") > 1:
+                continue
             native, mapped, swept, *rest = common.isolated(
                 measure, algorithm, *map(int, size.split("x"))
             )

@@ -22,8 +22,8 @@ LEAST_PROBABILITY = -1e-6
 """Rounding can leave a zero this low, as in 1 - 0.9 - 0.1."""
 
 # Each entry typed to four decimals is off by up to 5e-5.
-_SLACK_PER_ENTRY = 5.1e-5
-_MOST_SLACK = 0.01
+SLACK_PER_ENTRY = 5.1e-5
+MOST_SLACK = 0.01
 
 
 def namespace(*tables: Any) -> Any:
@@ -140,7 +140,7 @@ class Validator:
         total = table.sum(-1, keepdims=keepdims)
         # Zeros earn almost no slack, or a sparse row of a large model could lose a whole entry.
         entries = (table > 0).sum(-1, keepdims=keepdims, dtype=table.dtype) + 2
-        slack = xp.minimum(_SLACK_PER_ENTRY * entries, _MOST_SLACK)
+        slack = xp.minimum(SLACK_PER_ENTRY * entries, MOST_SLACK)
         self.require(abs(total - 1) <= slack, name + " sums to {value}, not 1{at}", total)
         return table / total
 

@@ -160,6 +160,8 @@ def _list() -> None:
 def _compare(options: argparse.Namespace) -> None:
     cache = jax.config.jax_compilation_cache_dir or platformdirs.user_cache_dir("jaxucb")
     jax.config.update("jax_compilation_cache_dir", cache)
+    # By default only what takes over a second is kept, and a study has many smaller programs.
+    jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.1)
     first = _join_hosts(options)
     with contextlib.ExitStack() as stack:
         with hosts.together():

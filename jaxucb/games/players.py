@@ -13,11 +13,10 @@ from jaxucb.games.game import require_single
 from jaxucb.games.protocol import NEEDS_TWO_PLAYERS, Player, draw, require_game
 from jaxucb.games.solvers import best_response
 from jaxucb.numerics import draws
-from jaxucb.validation import as_array
+from jaxucb.validation import MOST_SLACK, as_array
 
 # In roundings of the values: how near the best an action must be to count as tied with it.
 _TIE = 16
-_MOST_SLACK = 0.01
 
 
 class Strategy(NamedTuple):
@@ -189,7 +188,7 @@ def fixed(strategy: Any = None) -> Fixed:
         if (strategy < 0).any():
             raise ValueError(f"strategy has the negative entry {strategy.min()}")
         mixed = jnp.issubdtype(strategy.dtype, jnp.floating)
-        if mixed and not (abs(np.atleast_1d(strategy).sum(-1) - 1) <= _MOST_SLACK).all():
+        if mixed and not (abs(np.atleast_1d(strategy).sum(-1) - 1) <= MOST_SLACK).all():
             raise ValueError("a strategy of floats must hold probabilities that sum to 1")
     return Fixed(strategy)
 

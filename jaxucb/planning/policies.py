@@ -8,10 +8,7 @@ from jax import Array, lax
 
 from jaxucb.checks import is_traced
 from jaxucb.mdp import MDP
-
-# Admits probabilities typed to four decimals, as `MDP` does.
-_SLACK_PER_ACTION = 5.1e-5
-_MOST_SLACK = 0.01
+from jaxucb.validation import MOST_SLACK, SLACK_PER_ENTRY
 
 
 def action_probabilities(mdp: MDP, policy: Any, stages: int | None = None) -> Array:
@@ -39,7 +36,7 @@ def action_probabilities(mdp: MDP, policy: Any, stages: int | None = None) -> Ar
         weights = policy.astype(dtype)
         fault = "is not a distribution: probabilities must be non-negative and sum to 1"
     totals = weights.sum(-1, keepdims=True)
-    slack = min(_SLACK_PER_ACTION * mdp.actions, _MOST_SLACK)
+    slack = min(SLACK_PER_ENTRY * mdp.actions, MOST_SLACK)
     proper = _holds((weights >= 0) & (abs(totals - 1) <= slack), fault)
     available = mdp.available if is_traced(mdp.available) else np.asarray(mdp.available)
     allowed = _holds(available | (weights == 0), "plays an unavailable action")
