@@ -9,7 +9,8 @@ from jaxucb.numerics.tables import gather, lookup
 # From jax 0.12.1, XLA compiles whole loops to native code on CPU, but gives a dot in one a scalar
 # kernel that is ten times slower than adding up rows. Before that, it is the other way round.
 _NATIVE_LOOPS = jax.__version_info__ >= (0, 12, 1)
-_MOST_UNROLLED = 8
+# Rows added in one pass over the sum: all of them if they are few, and otherwise this many.
+_MOST_UNROLLED, _AT_ONCE = 20, 4
 
 
 def weighted_rows(weights: Array, matrix: Array, rows: Array | None = None) -> Array:
@@ -25,6 +26,7 @@ def weighted_rows(weights: Array, matrix: Array, rows: Array | None = None) -> A
             return partial + lookup(weights, position) * lookup(matrix, row)
 
         zeros = jnp.zeros(matrix.shape[1], jnp.result_type(weights, matrix))
-        return lax.fori_loop(0, len(weights), add, zeros, unroll=len(weights) <= _MOST_UNROLLED)
+        unroll = len(weights) <= _MOST_UNROLLED or _AT_ONCE
+        return lax.fori_loop(0, len(weights), add, zeros, unroll=unroll)
 
     return lax.platform_dependent(cpu=by_rows, default=by_dot) if _NATIVE_LOOPS else by_dot()
