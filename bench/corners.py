@@ -36,8 +36,7 @@ CORNERS = {
     "sparse": Corner(1000, 2, sparse=True),
     "H=1": Corner(horizon=1),
     "H=200": Corner(horizon=200),
-    "Bernoulli": Corner(noise="bernoulli"),
-    "Gaussian": Corner(noise="gaussian"),
+    "noisy": Corner(noise="gaussian"),
     "x64": Corner(x64=True),
     "per-seed": Corner(model_per_seed=True),
 }
