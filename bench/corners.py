@@ -78,7 +78,7 @@ def nanoseconds(agent, corner, episodic):
     # The shortest run stands for the cost of a call and of its tables, which a long one repays.
     call = common.fastest(play(steps), rounds=2)[0]
     seconds = 0
-    while seconds < SECONDS and steps < whole:
+    while seconds < max(SECONDS, call) and steps < whole:
         steps = min(5 * steps, whole)
         seconds = common.timed(play(steps)) - call
     if seconds < SECONDS:

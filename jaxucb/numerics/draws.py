@@ -62,16 +62,19 @@ def log_gamma(key: Array, shape: Array) -> Array:
         return jnp.where(draw == jnp.inf, row, -1)
 
     def retry(carry: tuple[Array, ...]) -> tuple[Array, ...]:
-        attempt, draws, _ = carry
+        attempt, draws, retried, fresh = carry
+        # Stored in the round after they are drawn, or older XLA would draw them for every row.
+        draws = jnp.where(rows == retried[None], fresh[None], draws)
         waiting = reduce_rows(if_rejected, draws, rows, combine=jnp.maximum)
         entries = jnp.maximum(waiting, 0) * columns + jnp.arange(columns, dtype=jnp.int32)
-        fresh = _attempt_log_gamma(key, attempt, gather(flat, entries))
-        draws = jnp.where(rows == waiting[None], fresh[None], draws)
-        return attempt + 1, draws, (waiting.max() >= 0) & (attempt < _MOST_RETRIES)
+        return attempt + 1, draws, waiting, _attempt_log_gamma(key, attempt, gather(flat, entries))
+
+    def unfinished(carry: tuple[Array, ...]) -> Array:
+        return (carry[0] < _MOST_RETRIES) & (carry[2].max() >= 0)
 
     first = _attempt_log_gamma(key, 0, flat).reshape(shapes.shape)
-    start: tuple[Array, ...] = jnp.uint32(1), first, jnp.array(True)
-    draws = lax.while_loop(lambda carry: carry[2], retry, start)[1]
+    past_the_end = jnp.full(columns, len(shapes), jnp.int32)
+    draws = lax.while_loop(unfinished, retry, (jnp.uint32(1), first, past_the_end, shapes[0]))[1]
     return draws.ravel()[: shape.size].reshape(shape.shape)
 
 
