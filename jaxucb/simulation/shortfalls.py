@@ -91,15 +91,13 @@ def _forward(environment: Any, policy: Array, first_state: Array) -> Array:
 def _backward(environment: Any, policy: Array, first_state: Array) -> Array:
     """Carry each state's shortfall backward, which in a sparse model needs no scatter."""
     horizon, states = policy.shape[:2]
-    support, masses = environment.support, environment.masses
-    slots = support.shape[-1]
+    slots = environment.support.shape[-1]
+    support, masses = (t.reshape(-1, slots) for t in (environment.support, environment.masses))
 
     def step(from_end: Array, later: Array) -> Array:
-        shares, shortfall, rows = _played(environment, policy, horizon - 1 - from_end)
-        for slot in range(slots):
-            entries = rows * slots + slot
-            successors = gather(support.ravel(), entries)
-            shortfall += gather(masses.ravel(), entries) * gather(later, successors)
-        return (shares * shortfall).reshape(states, -1).sum(axis=1)
+        shares, gaps, rows = _played(environment, policy, horizon - 1 - from_end)
+        rows = lax.optimization_barrier(rows)
+        onward = (gather(masses, rows) * gather(later, gather(support, rows))).sum(axis=-1)
+        return (shares * (gaps + onward)).reshape(states, -1).sum(axis=1)
 
     return lookup(lax.fori_loop(0, horizon, step, jnp.zeros(states, masses.dtype)), first_state)

@@ -62,7 +62,9 @@ class SparseKernel(PyTree):
             reached = gather(values, lookup(self.states, slot))
             return add_terms(sums, lookup(self.masses, slot), function(reached))
 
-        return lax.fori_loop(0, len(self.masses), add, zeros_like_terms(function, self.masses[0]))
+        nothing = zeros_like_terms(function, self.masses[0])
+        # Two slots a pass are faster than one, and than all.
+        return lax.fori_loop(0, len(self.masses), add, nothing, unroll=2)
 
     def fold(self, *arguments: Any, **options: Any) -> Any:
         """As `Kernel.fold`, and at its cost, since it visits every next state."""
