@@ -74,7 +74,8 @@ def log_gamma(key: Array, shape: Array) -> Array:
 
     first = _attempt_log_gamma(key, 0, flat).reshape(shapes.shape)
     past_the_end = jnp.full(columns, len(shapes), jnp.int32)
-    draws = lax.while_loop(unfinished, retry, (jnp.uint32(1), first, past_the_end, shapes[0]))[1]
+    start: tuple[Array, ...] = jnp.uint32(1), first, past_the_end, shapes[0]
+    draws = lax.while_loop(unfinished, retry, start)[1]
     return draws.ravel()[: shape.size].reshape(shape.shape)
 
 
