@@ -54,7 +54,7 @@ def model(corner, episodic, key):
     return jaxucb.MDP(transitions, rewards, horizon=horizon, noise=corner.noise)
 
 
-def nanoseconds(agent, corner, episodic):
+def nanoseconds(agent, whole, corner, episodic):
     import jax
 
     import jaxucb
@@ -74,7 +74,7 @@ def nanoseconds(agent, corner, episodic):
 
         return lambda: jax.vmap(one, (0 if corner.model_per_seed else None, 0))(models, keys)
 
-    whole, steps = 20_000 if episodic else 100_000, corner.horizon
+    steps = corner.horizon
     # The shortest run stands for the cost of a call and of its tables, which a long one repays.
     call = common.fastest(play(steps), rounds=2)[0]
     seconds = 0
@@ -90,7 +90,7 @@ def nanoseconds(agent, corner, episodic):
 def measure(name, episodic, corners):
     """The agent's row; None for an unsupported criterion."""
     workload = common.workload(name, common.HORIZON if episodic else None, [(6, 2)])
-    return workload and [nanoseconds(workload[0], CORNERS[c], episodic) for c in corners]
+    return workload and [nanoseconds(*workload[:2], CORNERS[c], episodic) for c in corners]
 
 
 def main():

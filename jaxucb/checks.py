@@ -22,7 +22,7 @@ def whole_number(name: str, value: Any, least: int = 1, most: float = math.inf) 
     """`value` as a Python int within limits. A whole float such as 1e6 is accepted."""
     if is_traced(value):
         raise ValueError(f"{name} fixes an array's shape, so it cannot be traced: make it static")
-    number = value.item() if getattr(value, "shape", None) == () and not _is_key(value) else value
+    number = value.item() if getattr(value, "shape", None) == () and not is_key(value) else value
     if isinstance(number, bool) or not isinstance(number, numbers.Real) or number % 1 != 0:
         raise ValueError(f"{name} must be a whole number, not {value!r}")
     whole = cast(int, math.floor(number))
@@ -102,7 +102,7 @@ def multiplier(scale: Any) -> Any:
 
 def single_key(key: Any) -> jax.Array:
     """`key`, if it is one key, typed or raw."""
-    typed = _is_key(key)
+    typed = is_key(key)
     if not typed and getattr(key, "dtype", None) != jnp.uint32:
         raise ValueError(f"key must be a JAX key, such as jax.random.key(0), not {key!r}")
     if key.ndim != (0 if typed else 1):
@@ -110,5 +110,6 @@ def single_key(key: Any) -> jax.Array:
     return key
 
 
-def _is_key(value: Any) -> bool:
+def is_key(value: Any) -> bool:
+    """Whether `value` holds typed random keys."""
     return isinstance(value, jax.Array) and jnp.issubdtype(value.dtype, jax.dtypes.prng_key)

@@ -14,10 +14,9 @@ from jax import Array
 
 from jaxucb.agents.parts import Outlook
 from jaxucb.agents.protocol import Agent
-from jaxucb.checks import is_traced, whole_number
+from jaxucb.checks import is_key, is_traced, whole_number
 from jaxucb.experiments.fingerprints import describe, digest, is_built_in, program_digest, spell
 from jaxucb.experiments.grids import Grid, labelled
-from jaxucb.experiments.leaves import is_key
 from jaxucb.pytree import PyTree
 from jaxucb.simulation import Environment, prepare
 from jaxucb.simulation.budget import recorded_points

@@ -8,6 +8,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from jaxucb.checks import is_key
+
 
 def named_leaves(tree: Any, separator: str = ".") -> dict[str, Any]:
     """Each leaf under its path, such as "progress.agent.plan.policy"."""
@@ -52,8 +54,3 @@ def from_host(template: Any, arrays: Mapping[str, np.ndarray]) -> Any:
         for name, leaf in named_leaves(template).items()
     ]
     return jax.tree.unflatten(jax.tree.structure(template), leaves)
-
-
-def is_key(leaf: Any) -> bool:
-    """Whether a leaf holds typed random keys."""
-    return isinstance(leaf, jax.Array) and jnp.issubdtype(leaf.dtype, jax.dtypes.prng_key)

@@ -15,7 +15,7 @@ import jax
 
 from jaxucb import agents, envs
 from jaxucb.checks import whole_number
-from jaxucb.envs.npz import require_valid
+from jaxucb.envs.fields import require_valid
 from jaxucb.experiments.entries import blaming, is_family
 from jaxucb.experiments.grids import grid, labelled
 from jaxucb.mdp import MDP
