@@ -4,7 +4,7 @@ import abc
 import dataclasses
 import math
 from collections.abc import Iterable
-from typing import Any, Self, dataclass_transform
+from typing import Any, ClassVar, Self, dataclass_transform
 
 import jax
 
@@ -28,11 +28,19 @@ class PyTree(abc.ABC):  # noqa: B024
     """Subclasses are frozen dataclasses whose fields are pytree children, unless `static`.
 
     JAX rebuilds pytrees around tracers and placeholders, so rebuilding skips `__init__`: a
-    constructor is free to validate.
+    constructor is free to validate. A hand-written `__init__` is inherited, and the fields that a
+    subclass adds to it are given by keyword.
     """
 
-    def __init_subclass__(cls) -> None:
-        dataclasses.dataclass(frozen=True, eq=False, init="__init__" not in vars(cls))(cls)
+    _writes_init: ClassVar["type[PyTree] | None"] = None
+
+    def __init_subclass__(cls, **options: object) -> None:
+        super().__init_subclass__(**options)
+        if "__init__" in vars(cls):
+            cls._writes_init = cls
+        dataclasses.dataclass(frozen=True, eq=False, init=cls._writes_init is None)(cls)
+        if cls._writes_init is not None and cls._writes_init is not cls:
+            _inherit_init(cls, cls._writes_init)
         fields = dataclasses.fields(cls)  # type: ignore[arg-type]
         fixed = [field.name for field in fields if field.metadata.get("static")]
         traced = [field.name for field in fields if field.name not in fixed]
@@ -63,6 +71,34 @@ class PyTree(abc.ABC):  # noqa: B024
         if unknown := changes.keys() - vars(self).keys():
             raise TypeError(f"{type(self).__name__} has no field {sorted(unknown)[0]!r}")
         return self._assemble(vars(self) | changes)
+
+
+def _inherit_init(cls: Any, parent: Any) -> None:
+    """Extend `parent`'s hand-written constructor by the fields and `__post_init__` of `cls`."""
+    known = {field.name: field for field in dataclasses.fields(parent)}
+    added = []
+    for field in dataclasses.fields(cls):
+        if field.name not in known:
+            option = dataclasses.field(  # type: ignore[call-overload]
+                default=field.default, default_factory=field.default_factory
+            )
+            added.append((field.name, field.type, option))
+        elif field is not known[field.name]:
+            raise TypeError(
+                f"{cls.__name__} redeclares {field.name}, which {parent.__name__}.__init__ sets: "
+                "give it an __init__ of its own"
+            )
+    finishes = getattr(cls, "__post_init__", None) is not getattr(parent, "__post_init__", None)
+    extras = dataclasses.make_dataclass(cls.__name__, added, kw_only=True)
+
+    def extended(self: Any, *arguments: object, **named: object) -> None:
+        own = {name: named.pop(name) for name, *_ in added if name in named}
+        vars(self).update(vars(extras(**own)))
+        parent.__init__(self, *arguments, **named)
+        if finishes:
+            self.__post_init__()
+
+    cls.__init__ = extended if added or finishes else parent.__init__
 
 
 def size_in_bytes(tree: Tree) -> int:
