@@ -5,6 +5,9 @@ validation:
   omitted_files: warn
   anchors: warn
   unrecognized_links: warn
+markdown_extensions:
+  # A star that ends a word, as in V*, starts no italics.
+  - pymdownx.betterem: {smart_enable: all}
 plugins:
   - search
   - mkdocstrings:
