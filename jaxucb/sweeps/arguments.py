@@ -23,8 +23,10 @@ from jaxucb.pytree import PyTree
 from jaxucb.simulation import Environment, ModelEnvironment, prepare, solver_for
 from jaxucb.simulation.budget import Length, Points, recorded_points
 from jaxucb.sparse.model import SparseMDP
+from jaxucb.sweeps.checksums import TableChecksum
 from jaxucb.sweeps.fingerprints import (
     Description,
+    checksums_of,
     describe,
     digest,
     is_built_in,
@@ -112,16 +114,17 @@ class Model:
     @functools.cached_property
     def dense_description(self) -> Description:
         """Its `description` with [S, A, S] tables in place of sparse ones."""
+        return describe(jax.eval_shape(_dense, self._known) if self.drawn else _dense(self._known))
 
-        def filled(model: PyTree) -> PyTree:
-            return jax.tree.map(
-                lambda x: x.dense() if is_sparse(x) else x, model, is_leaf=is_sparse
-            )
+    @functools.cached_property
+    def checksums(self) -> dict[str, TableChecksum]:
+        """Those of the tables of floats in its `description`."""
+        return checksums_of(self._known)
 
-        def is_sparse(node: object) -> bool:
-            return isinstance(node, SparseMDP)
-
-        return describe(jax.eval_shape(filled, self._known) if self.drawn else filled(self._known))
+    @functools.cached_property
+    def dense_checksums(self) -> dict[str, TableChecksum]:
+        """Those of the tables of floats in its `dense_description`."""
+        return {} if self.drawn else checksums_of(_dense(self._known))
 
     @property
     def _known(self) -> PyTree:
@@ -132,6 +135,13 @@ class Model:
     def fingerprint(self) -> str:
         """A digest of its tables, or of the function that draws them."""
         return digest([self.description, self.code])
+
+
+def _dense(model: PyTree) -> PyTree:
+    def is_sparse(node: object) -> bool:
+        return isinstance(node, SparseMDP)
+
+    return jax.tree.map(lambda x: x.dense() if is_sparse(x) else x, model, is_leaf=is_sparse)
 
 
 @contextlib.contextmanager

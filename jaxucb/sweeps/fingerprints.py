@@ -8,7 +8,7 @@ import dataclasses
 import hashlib
 import json
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import cast
 
 import jax
@@ -16,6 +16,7 @@ import numpy as np
 from jax.extend.core import ClosedJaxpr, Jaxpr, Literal, Var
 
 from jaxucb.mdp import MDP
+from jaxucb.sweeps.checksums import TableChecksum, table_checksum
 from jaxucb.sweeps.pytrees import to_host
 
 Description = dict[str, str]
@@ -32,15 +33,32 @@ def digest(content: object) -> str:
     return hashlib.sha256(json.dumps(content, sort_keys=True).encode()).hexdigest()[:_DIGITS]
 
 
-def describe(value: object, path: str = "") -> Description:
+def describe(value: object) -> Description:
     """The type of each part of `value` and the value of each field, static or not, by path."""
+    return {
+        path: spell(part) if is_leaf else type(part).__name__
+        for path, part, is_leaf in _walk(value)
+    }
+
+
+def checksums_of(value: object) -> dict[str, TableChecksum]:
+    """Those of the tables of floats in `value`, by the paths of its description."""
+    return {
+        path: table_checksum(np.asarray(part))
+        for path, part, _ in _walk(value)
+        if isinstance(part, np.ndarray | jax.Array)
+        and jax.dtypes.issubdtype(part.dtype, np.floating)
+        and part.ndim
+        and part.size
+    }
+
+
+def _walk(value: object, path: str = "") -> Iterator[tuple[str, object, bool]]:
+    """`value` and each part within it: its path, itself, and whether it has no parts."""
     parts = _parts(value)
-    if parts is None:
-        return {path or "value": spell(value)}
-    description = {path or "type": type(value).__name__}
-    for name, part in parts.items():
-        description |= describe(part, f"{path}.{name}" if path else str(name))
-    return description
+    yield path or ("value" if parts is None else "type"), value, parts is None
+    for name, part in (parts or {}).items():
+        yield from _walk(part, f"{path}.{name}" if path else str(name))
 
 
 def is_built_in(value: object) -> bool:

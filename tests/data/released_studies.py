@@ -1,6 +1,7 @@
 """The studies whose checkpoints, written by earlier code, are in the archives beside this file.
 
-This file runs under that code too. Tables come from NumPy, so that no sampler decides them.
+This file runs under that code too. Tables come from NumPy, but for those that test a sampler's
+rounding.
 """
 
 from collections.abc import Callable
@@ -184,6 +185,7 @@ CASES_2 = {
         options=lambda: {"stop": jaxucb.Solved(epsilon=1e-3), "policy": True},
     ),
     "lq": CASES["lq"],
+    "rounded": Case(jaxucb.epsilon_greedy, lambda: envs.dirichlet(jax.random.key(0), 12, 2)),
     "causal": Case(lambda: jaxucb.causal.c_ucbvi(scale=0.01), causal),
     "curriculum": Case(
         lambda: multitask.per_task(jaxucb.ucbvi_simple(scale=0.1)),

@@ -1,4 +1,5 @@
 import errno
+import functools
 import json
 import os
 import signal
@@ -14,6 +15,7 @@ import jaxucb
 from jaxucb.pytree import size_in_bytes
 from jaxucb.sweeps import batches, pytrees
 from jaxucb.sweeps.checkpoints import archives
+from jaxucb.sweeps.checksums import table_checksum
 from tests.sweeps import studies
 from tests.sweeps.studies import learner, river, sweep
 from tests.x64 import x64
@@ -107,6 +109,76 @@ def test_a_change_is_refused_and_named(tmp_path, change, message):
     with pytest.raises(ValueError, match=message):
         sweep(checkpoint=tmp_path, **change())
     sweep(checkpoint=tmp_path)
+
+
+def nudged(mdp, by=4e-7):
+    """The model with other last bits, in a table that is hashed and in one that is spelled."""
+    return mdp.replace(transitions=mdp.transitions * (1 + by), rewards=mdp.rewards * (1 - by))
+
+
+def moved(mdp, mass):
+    row = np.array([mass, -mass, 0], np.float32)
+    return mdp.replace(transitions=mdp.transitions.at[1, 1].add(row))
+
+
+def forget_checksums(folder):
+    for path in folder.glob("*.npz"):
+        header, groups = archives.unpack(path.read_bytes())
+        del header["mdps"]["river"]["checksums"]
+        path.write_bytes(archives.pack(header, groups))
+
+
+def test_rounding_is_told_from_a_change_by_the_checksums(tmp_path, computed):
+    first = sweep(checkpoint=tmp_path)
+    computed.clear()
+    with pytest.warns(RuntimeWarning, match="rounded otherwise"):
+        again = sweep(mdps={"river": nudged(river())}, checkpoint=tmp_path)
+    assert not computed
+    xr.testing.assert_equal(again.drop_vars("fingerprint"), first.drop_vars("fingerprint"))
+    for other in (moved(river(), 1e-4), nudged(river(), 1e-4), river(4)):
+        with pytest.raises(ValueError, match="mdp 'river': transitions was"):
+            sweep(mdps={"river": other}, checkpoint=tmp_path)
+
+
+@pytest.mark.parametrize("finished", [True, False])
+def test_rounding_is_told_from_a_change_by_the_runs_where_only_a_hash_is_stored(
+    tmp_path, monkeypatch, finished
+):
+    def study(mdp, **options):
+        return sweep(mdps={"river": mdp}, seeds=1, **options)
+
+    expected, save = study(river()), functools.partial(study, river(), checkpoint=tmp_path)
+    save() if finished else studies.interrupt(save)
+    forget_checksums(tmp_path)
+    with pytest.raises(ValueError, match="the model's tables have changed"):
+        study(moved(river(), 1e-2), checkpoint=tmp_path)
+    taken = []
+    studies.on_each_call(monkeypatch.setattr, taken.append)
+    with pytest.warns(RuntimeWarning, match="taken for rounding"):
+        resumed = study(nudged(river()), checkpoint=tmp_path)
+    assert sum(taken) == 0 if finished else 0 < sum(taken) < RUN
+    np.testing.assert_array_equal(resumed.visits, expected.visits)
+    np.testing.assert_allclose(resumed.regret, expected.regret, rtol=1e-4)
+
+
+@pytest.mark.parametrize("shape", [(9,), (12, 2, 12), (300, 4, 300)])
+def test_a_checksum_passes_rounding_and_sees_one_entry_change_or_move(shape):
+    generator = np.random.default_rng(0)
+    table = generator.dirichlet(np.ones(shape[-1]), shape[:-1]).astype(np.float32)
+    checksum = table_checksum(table)
+    rounded = table * (1 + 1e-6 * generator.uniform(-1, 1, shape))
+    assert checksum.matches(table_checksum(rounded).sums)
+    for place in generator.integers(table.size - 2, size=10):
+        for change in ([1e-4, 0, 0], [1e-4, -1e-4, 0], [1e-4, 0, -1e-4], [np.inf, 0, 0]):
+            other = table.ravel().copy()
+            other[place : place + 3] += change
+            assert not checksum.matches(table_checksum(other).sums)
+
+
+def test_the_weights_of_stored_checksums_stay_the_same():
+    # Blocks of three, whose weights are 1, -(1 - 0.618 / 2) and 1 - 0.236 / 2.
+    sums = table_checksum(np.tile([1.0, 10.0, 100.0], 128)).sums
+    np.testing.assert_allclose(sums, np.full(128, 1 - 6.90983 + 88.19660), rtol=1e-6)
 
 
 def test_a_change_of_precision_is_refused(tmp_path):

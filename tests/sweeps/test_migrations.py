@@ -15,7 +15,7 @@ from jaxucb.sweeps.checkpoints import archives, migrations
 from tests.data.released_studies import ARCHIVE, ARCHIVE_2, CASES, CASES_2, SAVED_AT, STEPS
 from tests.sweeps import studies
 
-pytestmark = pytest.mark.filterwarnings("ignore:.*across versions")
+pytestmark = pytest.mark.filterwarnings("ignore:.*(across versions|taken for rounding)")
 
 UNMARKED = ("1-ucrl2", "2-lq")
 

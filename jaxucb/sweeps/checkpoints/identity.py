@@ -17,8 +17,11 @@ class _Agent(TypedDict):
     code: dict[str, str]
 
 
-class _Model(TypedDict):
+class StoredModel(TypedDict):
+    """What a header says of a model."""
+
     fields: Description
+    checksums: NotRequired[dict[str, list[float]]]
     budget: Description
     code: str | None
 
@@ -33,13 +36,13 @@ class Identity(TypedDict):
     observers: Description
     stop: Description
     agents: dict[str, _Agent]
-    mdps: dict[str, _Model]
+    mdps: dict[str, StoredModel]
 
 
 def identity(study: Study, cells: Iterable[Cell]) -> Identity:
     """All that decides the runs of some cells, apart from their seeds."""
     agents: dict[str, _Agent] = {}
-    mdps: dict[str, _Model] = {}
+    mdps: dict[str, StoredModel] = {}
     for cell in cells:
         config, model = study.agents[cell[0]], study.models[cell[1]]
         if config.label not in agents:
@@ -48,8 +51,16 @@ def identity(study: Study, cells: Iterable[Cell]) -> Identity:
         if model.name not in mdps:
             points = model.points.tolist()
             record = f"{len(points)} points from step {points[0]} (#{digest(points)})"
-            budget = {"steps": str(model.budget), "record": record}
-            mdps[model.name] = {"fields": model.description, "budget": budget, "code": model.code}
+            mdps[model.name] = {
+                "fields": model.description,
+                "checksums": {
+                    path: checksum.sums.tolist()
+                    for path, checksum in model.checksums.items()
+                    if "#" in model.description[path]
+                },
+                "budget": {"steps": str(model.budget), "record": record},
+                "code": model.code,
+            }
     return {
         "format_version": FORMAT_VERSION,
         "versions": versions(),

@@ -13,7 +13,8 @@ from jaxucb.sweeps.checkpoints import migrations, replay
 from jaxucb.sweeps.checkpoints.archives import Group
 from jaxucb.sweeps.checkpoints.folder import Folder
 from jaxucb.sweeps.checkpoints.identity import Identity, differences, identity
-from jaxucb.sweeps.fingerprints import Description
+from jaxucb.sweeps.checkpoints.models import Likeness, likeness
+from jaxucb.sweeps.fingerprints import Description, digest
 from jaxucb.sweeps.pytrees import Rows, named_leaves, pick
 from jaxucb.sweeps.results import Results
 from jaxucb.sweeps.study import Cell
@@ -29,6 +30,18 @@ class _Place(NamedTuple):
     path: Path
     group: int
     row: int
+
+
+class _Origin(NamedTuple):
+    """What made some stored runs, so far as only playing them again can tell it from the study's.
+
+    Attributes:
+        tables: a digest of the model's fields, if its tables are in doubt.
+    """
+
+    cell: Cell
+    code: str
+    tables: str | None
 
 
 class Loader:
@@ -48,8 +61,9 @@ class Loader:
         self._current = identity(self.study, self.study.traces)
         self._places: dict[tuple[int, int, int], _Place] = {}
         self._has_densely_stored_models = False
-        # Runs to replay, by their cell and the code that made them.
-        self._samples: dict[tuple[Cell, str], dict[int, tuple[int, Rows, bool]]] = {}
+        # The digests of stored models whose tables may be the study's, but for rounding.
+        self._doubted: set[str] = set()
+        self._samples: dict[_Origin, dict[int, tuple[int, Rows, bool]]] = {}
         for header, groups in folder.finished():
             self._require_same_study(header)
             for group in groups:
@@ -82,22 +96,39 @@ class Loader:
                 batch.resume(np.array(orders), rows)
 
     def _require_same_study(self, header: Identity) -> None:
-        header = migrations.upgrade_header(header, self._current)
+        stored, header = header["mdps"], migrations.upgrade_header(header, self._current)
         self._has_densely_stored_models |= header["format_version"] == 1 and any(
             "SparseMDP" in model["fields"].values() for model in self._current["mdps"].values()
         )
-        header = migrations.with_sparse_models(header, self.study.models)
-        self._refuse(differences(header, self._current))
+        mdps, news = dict(header["mdps"]), []
+        for model in (model for model in self.study.models if model.name in mdps):
+            found = likeness(mdps[model.name], model)
+            if found != Likeness.DIFFERENT:
+                mdps[model.name] = {**mdps[model.name], "fields": model.description}
+            if found == Likeness.UNKNOWN:
+                self._doubted.add(digest([model.name, stored[model.name]["fields"]]))
+            elif found == Likeness.ROUNDED:
+                news.append(f"has runs in mdp {model.name!r} whose tables were rounded otherwise")
+        self._refuse(differences({**header, "mdps": mdps}, self._current))
+        for each in news:
+            self.folder.warn(each)
 
     def _require_same_behaviour(self) -> None:
-        for (cell, _), runs in self._samples.items():
-            if not replay.reproduces(self.study, cell, runs.values()):
-                self._refuse(
-                    [
-                        f"{self.study.title(cell)}: runs stored by other versions are not "
-                        "reproduced, so a model's function or your own code has changed"
-                    ]
+        for (cell, _, tables), runs in self._samples.items():
+            if not replay.reproduces(self.study, cell, runs.values(), strictly=bool(tables)):
+                cause = (
+                    "and the model's tables have changed"
+                    if tables
+                    else "so a model's function or your own code has changed"
                 )
+                fault = f"runs stored by other versions are not reproduced, {cause}"
+                self._refuse([f"{self.study.title(cell)}: {fault}"])
+        for cell in (origin.cell for origin in self._samples if origin.tables):
+            self.folder.warn(
+                f"knows the tables of mdp {self.study.models[cell[1]].name!r} only by a hash, "
+                "which differs. The beginnings of its runs are reproduced, so that is taken for "
+                "rounding. If you have changed the model, give it a new name"
+            )
 
     def _refuse(self, changes: list[str]) -> None:
         if changes:
@@ -164,16 +195,19 @@ class Loader:
             self.results.credit(versions)
             if not finished and versions not in self.history:
                 self.history.append(versions)
-        if header["versions"] == self._current["versions"]:
-            return
-        releases = ", ".join(f"{name} {number}" for name, number in header["versions"].items())
-        self.folder.warn(
-            f"has runs made with {releases}. Settings and tables match, but changes to code that "
-            "do not show by a run's first recorded point cannot be detected across versions"
-        )
-        if self.study.models[cell[1]].drawn or self.study.traces[cell].users_code:
-            code = header["agents"][group.agent]["code"], header["mdps"][group.mdp]["code"]
-            runs = self._samples.setdefault((cell, f"{code[0][group.mdp]} {code[1]}"), {})
+        if other_versions := header["versions"] != self._current["versions"]:
+            releases = ", ".join(f"{name} {number}" for name, number in header["versions"].items())
+            self.folder.warn(
+                f"has runs made with {releases}. Settings match, but changes to code that do not "
+                "show by a run's first recorded point cannot be detected across versions"
+            )
+        model = header["mdps"][group.mdp]
+        tables = digest([group.mdp, model["fields"]])
+        doubted = tables in self._doubted
+        has_code = self.study.models[cell[1]].drawn or self.study.traces[cell].users_code
+        if doubted or (other_versions and has_code):
+            code = f"{header['agents'][group.agent]['code'][group.mdp]} {model['code']}"
+            runs = self._samples.setdefault(_Origin(cell, code, tables if doubted else None), {})
             for row, seed in enumerate(group.seeds[: replay.SEEDS - len(runs)].tolist()):
                 runs[seed] = seed, jax.tree.map(np.array, pick(group.rows, row)), finished
 

@@ -4,14 +4,13 @@ The tables say what has changed. Their patterns are regular expressions that mat
 """
 
 import re
-from collections.abc import Callable, Container, Iterable, Mapping
+from collections.abc import Callable, Container, Mapping
 from typing import NamedTuple, TypeVar
 
 import jax
 import numpy as np
 
 from jaxucb.simulation import Status
-from jaxucb.sweeps.arguments import Model
 from jaxucb.sweeps.checkpoints.identity import Identity
 from jaxucb.sweeps.fingerprints import Description
 from jaxucb.sweeps.pytrees import Rows
@@ -210,17 +209,6 @@ def _header_from_1(header: Identity, current: Identity) -> Identity:
             )
         upgraded["agents"][label] = {**agent, "settings": settings}
     return upgraded
-
-
-def with_sparse_models(header: Identity, models: Iterable[Model]) -> Identity:
-    """A header in which each model that was stored dense, and is now sparse, is described so."""
-    mdps = dict(header["mdps"])
-    for model in models:
-        saved, current = mdps.get(model.name), model.description
-        now_sparse = saved and "SparseMDP" in set(current.values()) - set(saved["fields"].values())
-        if saved and now_sparse and saved["fields"] == model.dense_description:
-            mdps[model.name] = {**saved, "fields": current}
-    return {**header, "mdps": mdps}
 
 
 def apply(changes: list[Fields], description: Description) -> Description:
