@@ -93,7 +93,8 @@ def spell(value: object) -> str:
 
 def _parts(value: object) -> Mapping[str, object] | Mapping[int, object] | None:
     if dataclasses.is_dataclass(value) and not isinstance(value, type):
-        fields = [field for field in dataclasses.fields(value) if field not in _NAMES]
+        # A field that is not compared follows from the others.
+        fields = [f for f in dataclasses.fields(value) if f.compare and f not in _NAMES]
         return {field.name: getattr(value, field.name) for field in fields}
     if isinstance(value, Mapping):
         return value
