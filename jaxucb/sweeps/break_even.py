@@ -43,6 +43,6 @@ def warn_if_the_cpu_is_faster(study: Study, wanted: np.ndarray, hardware: Hardwa
     if on_card > max(on_one_core / hardware.cores, longest) + _LEAST_SECONDS_SAVED:
         warnings.warn(
             f"a batch of {max(batches.values()):,} is too small to fill the accelerator, and the "
-            "CPU would probably be faster: start Python with JAX_PLATFORMS=cpu, or add seeds",
+            "CPU would probably be faster: sweep under jax.default_device('cpu'), or add seeds",
             stacklevel=3,
         )

@@ -16,6 +16,7 @@ from jaxtyping import Int
 from jaxucb.pomdp import POMDP
 from jaxucb.simulation import Status
 from jaxucb.sweeps.fingerprints import describe, digest, spell
+from jaxucb.sweeps.hardware import chosen_devices
 from jaxucb.sweeps.results import Results
 from jaxucb.sweeps.study import Cell, Study
 from jaxucb.sweeps.variables import RESERVED_NAMES, is_policy
@@ -220,9 +221,9 @@ def _attributes(results: Results) -> dict[str, str | int]:
         "numpy_version": np.__version__,
         "python_version": platform.python_version(),
         **jax_settings(),
-        "device": jax.local_devices()[0].device_kind,
+        "device": chosen_devices()[0].device_kind,
         "machine": platform.machine(),
-        "devices": jax.device_count(),
+        "devices": len(chosen_devices()) * jax.process_count(),
         "hosts": jax.process_count(),
         "observers": json.dumps(describe(study.observers or {})),
         "stop": json.dumps(describe(study.stop)) if study.stop else "",

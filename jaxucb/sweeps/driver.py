@@ -57,7 +57,8 @@ def sweep(
 
     Seed k is `run(agent, mdp, jax.random.key(k), ...)`. Whatever cannot run raises `ValueError`
     before anything is computed. Runs whose `Status` is not OK are named in one warning. Another
-    says when a study is so small that the CPU would probably be faster than the accelerator.
+    says when a study is so small that the CPU would probably be faster than the accelerator. Under
+    `jax.default_device`, only that device or platform is used.
 
     Args:
         agents: a dict of agents and `grid`s by name, or one of them.

@@ -93,8 +93,7 @@ def spell(value: object) -> str:
 
 def _parts(value: object) -> Mapping[str, object] | Mapping[int, object] | None:
     if dataclasses.is_dataclass(value) and not isinstance(value, type):
-        # A field that is not compared follows from the others.
-        fields = [f for f in dataclasses.fields(value) if f.compare and f not in _NAMES]
+        fields = [f for f in dataclasses.fields(value) if _decides_runs(f, type(value))]
         return {field.name: getattr(value, field.name) for field in fields}
     if isinstance(value, Mapping):
         return value
@@ -103,6 +102,14 @@ def _parts(value: object) -> Mapping[str, object] | Mapping[int, object] | None:
     if value is None or jax.tree_util.all_leaves([value]):
         return None
     return dict(enumerate(jax.tree.leaves(value)))
+
+
+def _decides_runs(field: dataclasses.Field[object], owner: type) -> bool:
+    """Of jaxucb's own fields, one that is not compared follows from the others."""
+    if field.compare:
+        return field not in _NAMES
+    ours = [c for c in owner.__mro__ if is_built_in(c) and dataclasses.is_dataclass(c)]
+    return not any(field in dataclasses.fields(each) for each in ours)
 
 
 def _spell_array(array: np.ndarray) -> str:

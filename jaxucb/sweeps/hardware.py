@@ -6,7 +6,7 @@ import os
 
 import jax
 import psutil
-from jax.sharding import Mesh, NamedSharding, PartitionSpec
+from jax.sharding import Mesh, NamedSharding, PartitionSpec, Sharding
 from tqdm import tqdm
 
 from jaxucb.sweeps import cgroups
@@ -28,10 +28,11 @@ class Layout:
         """The devices along one axis, "runs"."""
         return Mesh(self.devices, ("runs",))
 
-    def sharding(self, *axes: str) -> NamedSharding | None:
-        """Split along "runs" if that is given, else copied to every device. None for one device."""
+    def sharding(self, *axes: str) -> Sharding:
+        """Split along "runs" if that is given, else copied to every device."""
         if len(self.devices) == 1:
-            return None
+            # Releases of JAX have no one name for this sharding.
+            return jax.device_put(0, self.devices[0]).sharding
         return NamedSharding(self.mesh, PartitionSpec(*axes))
 
 
@@ -60,9 +61,17 @@ class Hardware:
             require_memory(f"one run of {title}", needed, self.memory, advice)
 
 
+def chosen_devices() -> tuple[jax.Device, ...]:  # type: ignore[valid-type]
+    """The device or the platform that `jax.default_device` names, or else all local devices."""
+    choice = jax.config.jax_default_device
+    if choice is None or isinstance(choice, str):
+        return tuple(jax.local_devices(backend=choice))
+    return (choice,)
+
+
 def local_hardware() -> Hardware:
-    """All of this process's devices, and the cores that its affinity and CPU quota allow."""
-    devices = tuple(jax.local_devices())
+    """The `chosen_devices`, and the cores that this process's affinity and CPU quota allow."""
+    devices = chosen_devices()
     accelerated = devices[0].platform != "cpu"
     if accelerated:
         reports = [device.memory_stats() or {} for device in devices]

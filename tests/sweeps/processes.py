@@ -8,7 +8,7 @@ import threading
 
 import jax
 
-from jaxucb.sweeps import hosts
+from jaxucb.sweeps import batches, hosts
 from jaxucb.sweeps.checkpoints import saving
 from tests.sweeps import studies
 
@@ -35,7 +35,9 @@ def _die(number=signal.SIGKILL):
     os.kill(os.getpid(), number)
 
 
-def _main(folder, cache, *, devices=1, environment=None, seeds=SEEDS, kill=("never", 0, 0)):
+def _main(
+    folder, cache, *, devices=1, only=None, environment=None, seeds=SEEDS, kill=("never", 0, 0)
+):
     os.environ.update(environment or {})
     jax.config.update("jax_platforms", "cpu")
     jax.config.update("jax_num_cpu_devices", devices)
@@ -63,15 +65,27 @@ def _main(folder, cache, *, devices=1, environment=None, seeds=SEEDS, kill=("nev
             _die()
         fsync(descriptor)
 
+    used, advance = set(), batches.Batch.advance
+
+    def located(batch, steps):
+        call = advance(batch, steps)
+        used.update(device.id for device in call.variables["regret"].devices())
+        return call
+
+    batches.Batch.advance = located
     studies.on_each_call(setattr, count)
     os.fsync = tear
     if when == "terminated":
         saving.Saver.due = False
+    # The model is made on the first device, and is tied to it.
+    mdps = only and {"river": jax.device_put(studies.river(), jax.devices()[0])}
     try:
-        data = studies.sweep(seeds=seeds, checkpoint=folder / "checkpoint")
+        with jax.default_device(only and jax.devices()[only]):
+            data = studies.sweep(mdps=mdps, seeds=seeds, checkpoint=folder / "checkpoint")
     except (ValueError, RuntimeError) as error:
         (folder / f"{jax.process_index()}.error").write_text(str(error))
     else:
-        data.assign_attrs(computed=sum(taken)).to_netcdf(folder / f"{jax.process_index()}.nc")
+        data = data.assign_attrs(computed=sum(taken), used=str(sorted(used)))
+        data.to_netcdf(folder / f"{jax.process_index()}.nc")
     finally:
         jax.distributed.shutdown()

@@ -1,3 +1,4 @@
+import dataclasses
 import errno
 import functools
 import json
@@ -16,6 +17,7 @@ from jaxucb.pytree import size_in_bytes
 from jaxucb.sweeps import batches, pytrees
 from jaxucb.sweeps.checkpoints import archives
 from jaxucb.sweeps.checksums import table_checksum
+from jaxucb.sweeps.fingerprints import describe
 from tests.sweeps import studies
 from tests.sweeps.studies import learner, river, sweep
 from tests.x64 import x64
@@ -179,6 +181,13 @@ def test_the_weights_of_stored_checksums_stay_the_same():
     # Blocks of three, whose weights are 1, -(1 - 0.618 / 2) and 1 - 0.236 / 2.
     sums = table_checksum(np.tile([1.0, 10.0, 100.0], 128)).sums
     np.testing.assert_allclose(sums, np.full(128, 1 - 6.90983 + 88.19660), rtol=1e-6)
+
+
+def test_a_users_field_is_described_even_if_it_is_not_compared():
+    class Mine(jaxucb.PyTree):
+        rate: float = dataclasses.field(compare=False)
+
+    assert describe(Mine(0.5)) == {"type": "Mine", "rate": "0.5"}
 
 
 def test_a_change_of_precision_is_refused(tmp_path):

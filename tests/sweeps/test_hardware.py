@@ -109,7 +109,7 @@ def test_a_long_sweep_of_few_runs_on_an_accelerator_advises_the_cpu(
     use_hardware(monkeypatch, lockstep=lockstep, cores=cores)
     with pytest.raises(InterruptedError):
         sweep(jaxucb.ucbvi_simple(), river(), seeds=seeds, episodes=episodes)
-    advice = [w for w in recwarn if "JAX_PLATFORMS=cpu" in str(w.message)]
+    advice = [w for w in recwarn if "default_device('cpu')" in str(w.message)]
     assert len(advice) == warns
 
 
@@ -199,7 +199,7 @@ def test_a_containers_limits_are_respected(tmp_path, monkeypatch, membership, fi
 @pytest.mark.parametrize("statistics", [None, {}, {"bytes_in_use": 5, "bytes_limit": 0}])
 def test_a_card_without_statistics_is_not_given_the_hosts_memory(monkeypatch, statistics):
     card = SimpleNamespace(platform="gpu", memory_stats=lambda: statistics)
-    monkeypatch.setattr(jax, "local_devices", lambda: [card])
+    monkeypatch.setattr(jax, "local_devices", lambda backend: [card])
     monkeypatch.setattr(hardware, "host_memory", lambda: 1000 * GB)
     found = hardware.local_hardware()
     assert 0 < found.memory < 2 * GB

@@ -62,6 +62,16 @@ def test_a_sweep_moves_from_four_devices_to_two(tmp_path, cache):
 
 
 @pytest.mark.slow
+def test_a_sweep_resumes_on_the_default_device_alone(tmp_path, cache):
+    killed = launch(tmp_path, cache, devices=3, only=1, kill=("computing", 20, 0))
+    assert exit_code(killed) == -signal.SIGKILL
+    assert exit_code(launch(tmp_path, cache, devices=3, only=2)) == 0
+    data = finished(tmp_path)
+    assert (data.used, data.devices) == ("[2]", 1)
+    assert 0 < data.computed < ALL_STEPS
+
+
+@pytest.mark.slow
 def test_a_job_that_loses_a_host_restarts_on_two_and_then_on_one(tmp_path, cache):
     first, second = job()
     survivor = launch(tmp_path, cache, environment=first, kill=("computing", 12, 600))
