@@ -178,6 +178,16 @@ class MDP(PyTree):
             action_names=checked_names("action_names", action_names, actions),
         )
 
+    def __repr__(self) -> str:
+        # JAX also builds models whose leaves are axes, flags or other placeholders.
+        if not getattr(self.available, "shape", ()):
+            return super().__repr__()
+        *batch, states, actions = self.available.shape
+        parts = [f"states={states}", f"actions={actions}", f"horizon={self.horizon}"]
+        extras = {"staged": self.staged, "noise": self.noise, "batch": tuple(batch)}
+        parts += [f"{name}={value!r}" for name, value in extras.items() if value]
+        return f"{type(self).__name__}({', '.join(parts)})"
+
     @property
     def states(self) -> int:
         """The number of states, S."""

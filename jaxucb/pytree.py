@@ -7,8 +7,11 @@ from collections.abc import Iterable
 from typing import Any, ClassVar, Self, dataclass_transform
 
 import jax
+import numpy as np
 
 from jaxucb.typing import Tree
+
+_MOST_SHOWN = 4
 
 
 def static(**options: Any) -> Any:
@@ -38,7 +41,7 @@ class PyTree(abc.ABC):  # noqa: B024
         super().__init_subclass__(**options)
         if "__init__" in vars(cls):
             cls._writes_init = cls
-        dataclasses.dataclass(frozen=True, eq=False, init=cls._writes_init is None)(cls)
+        dataclasses.dataclass(frozen=True, eq=False, repr=False, init=cls._writes_init is None)(cls)
         if cls._writes_init is not None and cls._writes_init is not cls:
             _inherit_init(cls, cls._writes_init)
         fields = dataclasses.fields(cls)  # type: ignore[arg-type]
@@ -59,6 +62,11 @@ class PyTree(abc.ABC):  # noqa: B024
             return cls._assemble(dict(zip(fixed + traced, (*constants, *children), strict=True)))
 
         jax.tree_util.register_pytree_with_keys(cls, flatten_with_keys, unflatten, flatten)
+
+    def __repr__(self) -> str:
+        fields = dataclasses.fields(self)  # type: ignore[arg-type]
+        shown = (f"{f.name}={_brief(getattr(self, f.name))}" for f in fields if f.repr)
+        return f"{type(self).__name__}({', '.join(shown)})"
 
     @classmethod
     def _assemble(cls, fields: dict[str, Any]) -> Self:
@@ -99,6 +107,15 @@ def _inherit_init(cls: Any, parent: Any) -> None:
             self.__post_init__()
 
     cls.__init__ = extended if added or finishes else parent.__init__
+
+
+def _brief(value: object) -> str:
+    """`repr(value)`, but a table by its type and shape, and a long tuple by its beginning."""
+    if isinstance(value, np.ndarray | jax.Array) and value.ndim:
+        return f"{value.dtype}{list(value.shape)}"
+    if type(value) is tuple and len(value) > _MOST_SHOWN:
+        return f"({', '.join(map(_brief, value[:_MOST_SHOWN]))}, ... {len(value):,} in all)"
+    return repr(value)
 
 
 def size_in_bytes(tree: Tree) -> int:

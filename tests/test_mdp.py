@@ -9,7 +9,7 @@ import psutil
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
-from jaxucb import MDP
+from jaxucb import MDP, lq
 from tests.x64 import x64
 
 S, A, H = 3, 2, 4
@@ -321,3 +321,11 @@ def test_gradients_are_right_even_at_zero_probabilities_and_nan_if_invalid():
     assert_allclose(by_transitions, changed(0 * P, (0, 0), paid - row @ paid), atol=1e-6)
     assert_allclose(by_rewards, changed(0 * P, (0, 0), row), atol=1e-6)
     assert np.isnan(gradient(2 * P, BY_SUCCESSOR)[1][0, 0]).all()
+
+
+def test_a_model_prints_as_a_short_description():
+    mdp = MDP(np.full((3, 2, 3), 1 / 3), np.eye(3, 2), horizon=5, noise="bernoulli")
+    assert repr(mdp) == "MDP(states=3, actions=2, horizon=5, noise='bernoulli')"
+    assert repr(jax.tree.map(lambda x: np.stack([x] * 7), mdp)).endswith("batch=(7,))")
+    assert repr(jax.tree.map(lambda _: 0, mdp)).startswith("MDP(transitions=0, rewards=0,")
+    assert repr(lq.double_integrator()).startswith("LQSystem(a=float32[2, 2], b=float32[2, 1],")

@@ -188,10 +188,6 @@ class LargeFactoredMDP(FactoredMDP):
 
     __init__ = FactoredMDP.__init__
 
-    def __repr__(self) -> str:
-        sizes = f"states={self.states}, actions={self.actions}, horizon={self.horizon}"
-        return f"LargeFactoredMDP({sizes})"
-
     def _store(
         self, check: Validator, factors: Sequence[Table], terms: Sequence[Table], **options: Any
     ) -> None:

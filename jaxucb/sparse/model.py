@@ -42,9 +42,6 @@ class SparseMDP(MDP):
     def __init__(self) -> None:
         raise TypeError("make a SparseMDP with jaxucb.from_entries(..., sparse=True)")
 
-    def __repr__(self) -> str:
-        return f"SparseMDP(states={self.states}, actions={self.actions}, horizon={self.horizon})"
-
     @property
     def states(self) -> int:
         """The number of states, S."""
