@@ -75,7 +75,7 @@ class Comparison:
         return comparison_table(self.data, **defaults | options)
 
     def plot(self, **options: Any) -> Figure:
-        """The curves of the metric that was tuned.
+        """The curves of the metric that was tuned; for the reward, of its average so far.
 
         Args:
             **options: those of `plot_regret`.
@@ -83,7 +83,9 @@ class Comparison:
         Returns:
             The figure.
         """
-        return plot_regret(self.data, **{"metric": self.data.attrs["tuned_by"]} | options)
+        metric = self.data.attrs["tuned_by"]
+        tuned: dict[str, Any] = {"metric": metric, "average": metric == "reward"}
+        return plot_regret(self.data, **options if "metric" in options else tuned | options)
 
     def __repr__(self) -> str:
         return "\n\n".join([self.table().to_markdown(), *left_out_lines(self.left_out)])

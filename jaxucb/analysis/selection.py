@@ -112,6 +112,14 @@ class Panel:
             self, steps=counts, values=values, stopped_at=finished, horizon=1, episodes=None
         )
 
+    def averaged(self, unit: Unit) -> "Panel":
+        """The panel of each total divided by the time that it covers, which ends at a stop."""
+        if self.censored:
+            raise ValueError("a stopping time is not a total, so it has no average over time")
+        covered = np.fmin(self.stopped_at[..., None], self.steps) / self.steps_in(unit)
+        values = self.values / np.where(covered > 0, covered, np.nan)
+        return dataclasses.replace(self, values=values)
+
     def held(self, step: int) -> Int[np.ndarray, " agent"]:
         """How many runs had stopped before `step`, so that their value there is an earlier one."""
         return ((self.stopped_at < step) & (not self.censored)).sum(axis=1)

@@ -148,9 +148,10 @@ def _figure(results: list[xr.Dataset], metric: str, loglog: bool, unit: Unit) ->
     figure = Figure()
     free = iter(grid_of_axes(figure, sum(data.sizes["mdp"] for data in results)))
     styles = line_styles(agent for data in results for agent in data["agent"].values.tolist())
+    average = metric == "reward"
     for data in results:
         axes = list(itertools.islice(free, data.sizes["mdp"]))
-        plot_regret(data, metric, unit=unit, loglog=loglog, styles=styles, ax=axes)
+        plot_regret(data, metric, unit=unit, average=average, loglog=loglog, styles=styles, ax=axes)
         axes[0].legend().remove()
     legend_beside(figure)
     return figure

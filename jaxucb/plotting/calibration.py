@@ -58,8 +58,8 @@ def plot_calibration(
             axes.plot(each.scale, fresh["fraction"], "*", color=color, markersize=14, label=label)
         for delta in dict.fromkeys(each.delta for each in named.values()):
             axes.axhline(delta, color="0.5", linewidth=1, label=f"delta = {delta:g}")
-        up = f"Fraction of runs that fail\n({levels} interval)"
-        describe(axes, mdp, ("scale", "scale"), ("fraction", up), labels)
+        up = "fraction", "Fraction of runs that fail"
+        describe(axes, mdp, ("scale", "scale"), up, f"({levels} interval)", labels)
         axes.set_xscale("log")
     add_legend(figure, all_axes, callers=ax is not None)
     return figure

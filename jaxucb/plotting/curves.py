@@ -9,18 +9,9 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
-from jaxucb.analysis.selection import (
-    Panel,
-    Unit,
-    default_curve,
-    panels,
-)
-from jaxucb.analysis.statistics import (
-    Estimate,
-    mean_interval,
-    sample_quantiles,
-    share_solved,
-)
+from jaxucb.analysis.selection import Panel, Unit, default_curve, panels
+from jaxucb.analysis.statistics import Estimate, mean_interval, sample_quantiles, share_solved
+from jaxucb.checks import check_choice
 from jaxucb.plotting.estimates import (
     band_description,
     metric_title,
@@ -54,6 +45,7 @@ def plot_regret(
     confidence: float = 0.95,
     quantiles: Sequence[float] | None = None,
     unit: Unit = "steps",
+    average: bool | None = None,
     loglog: bool = False,
     xscale: Scale | None = None,
     yscale: Scale | None = None,
@@ -76,6 +68,8 @@ def plot_regret(
         quantiles: two levels, such as (0.1, 0.9), for a band of the runs' spread instead.
         unit: "steps" or "episodes", for the horizontal axis. Where episodes end at terminal states,
             each run is interpolated between its recorded points.
+        average: whether to divide the metric by the steps or episodes so far. By default, only the
+            reward is divided, and only if no `metric` is named: its totals look alike.
         loglog: whether both axes are logarithmic.
         xscale, yscale: "linear", "log" or "symlog", for one axis, whatever `loglog` says.
         labels: the text to show for an agent, a model, the metric or the unit, by its name. It is
@@ -93,8 +87,12 @@ def plot_regret(
         xscale, yscale = xscale or "log", yscale or "log"
     by_ratio = xscale in ("log", "symlog")
     models = panels(data, default_curve(data) if metric is None else metric)
+    if check_choice("average", average, (None, False, True)) is None:
+        average = metric is None and models[0].metric == "reward"
     if unit == "episodes":
         models = [panel.by_episode() for panel in models]
+    if average:
+        models = [panel.averaged(unit) for panel in models]
     lengths = [panel.steps_in(unit) for panel in models]
     curves = [_curves(panel, confidence, quantiles) for panel in models]
     figure, all_axes = axes_for(ax, len(models))
@@ -115,8 +113,10 @@ def plot_regret(
         title, statistic = metric_title(panel, unit), "mean"
         if panel.censored:
             title, statistic = "Runs solved", "share"
-        up = f"{title}\n{band_description(statistic, panel.seeds, confidence, quantiles)}"
-        describe(axes, panel.mdp, (unit, unit.capitalize()), (panel.metric, up), labels)
+        if average:
+            title += f" per {unit[:-1]} so far"
+        meaning = band_description(statistic, panel.seeds, confidence, quantiles)
+        describe(axes, panel.mdp, (unit, unit.capitalize()), (panel.metric, title), meaning, labels)
         hidden = off_scale_notes(axes, panel.agents, [band.value for band in bands])
         add_notes(axes, run_notes(panel, panel.values, panel.steps[-1]) + hidden)
     add_legend(figure, all_axes, callers=ax is not None)

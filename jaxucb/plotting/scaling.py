@@ -95,9 +95,9 @@ def plot_scaling(
             law = laws[index]
             style = {"label": shown_name(law.agent, labels)} | looks[law.agent]
             _draw(axes, law, estimates[index], fits[index], style)
-        statistic = "median" if first.censored else "mean"
-        up = f"{metric_title(first, unit)}\n{band_description(statistic, first.seeds, confidence)}"
-        describe(axes, mdp or "", (parameter, parameter), (first.metric, up), labels)
+        band = band_description("median" if first.censored else "mean", first.seeds, confidence)
+        up = first.metric, metric_title(first, unit)
+        describe(axes, mdp or "", (parameter, parameter), up, band, labels)
         _mark_sizes(axes, np.unique(np.concatenate([laws[i].sizes[parameter] for i in own])))
         notes = [CENSORED_NOTE] if any(np.isinf(estimates[i].high).any() for i in own) else []
         notes += off_scale_notes(

@@ -17,10 +17,7 @@ from jaxucb.analysis.selection import (
     panels,
     restored,
 )
-from jaxucb.analysis.statistics import (
-    Estimate,
-    central_estimate,
-)
+from jaxucb.analysis.statistics import Estimate, central_estimate
 from jaxucb.plotting.estimates import (
     CENSORED_NOTE,
     band_description,
@@ -119,8 +116,7 @@ def plot_sensitivity(
                 notes += [f"{name}: beyond the budget"] * bool(np.isinf(own.value[0]))
         title = metric_title(panel, unit) + ("" if censored else f" at {unit[:-1]} {limit:,}")
         band = band_description("median" if censored else "mean", panel.seeds, confidence)
-        up = f"{title}\n{band}"
-        describe(axes, panel.mdp, (parameter, parameter), (panel.metric, up), labels)
+        describe(axes, panel.mdp, (parameter, parameter), (panel.metric, title), band, labels)
         set_scales(axes, None, yscale)
         hidden = off_scale_notes(axes, panel.agents, list(estimate.value))
         add_notes(axes, notes + run_notes(panel, values, read) + hidden)

@@ -52,11 +52,19 @@ def shown_name(name: str, labels: Labels | None, default: str | None = None) -> 
 
 
 def describe(
-    axes: Axes, mdp: str, across: tuple[str, str], up: tuple[str, str], labels: Labels | None
+    axes: Axes,
+    mdp: str,
+    across: tuple[str, str],
+    up: tuple[str, str],
+    band: str,
+    labels: Labels | None,
 ) -> None:
-    """Title a panel and label its axes, each from a name in `labels` and its default text."""
+    """Title a panel and label its axes, each from a name in `labels` and its default text.
+
+    `band` says what the lines and their bands are, so it stays whatever the metric is called.
+    """
     xlabel, ylabel = (shown_name(name, labels, default) for name, default in (across, up))
-    axes.set(title=shown_name(mdp, labels), xlabel=xlabel, ylabel=ylabel)
+    axes.set(title=shown_name(mdp, labels), xlabel=xlabel, ylabel=f"{ylabel}\n{plain(band)}")
     axes.grid(True, alpha=0.25)
 
 

@@ -52,7 +52,8 @@ def test_labels_replace_names_and_may_hold_mathematics():
     labels = {"a": r"$\alpha$", "x": "River", "regret": "$R(T)$", "steps": "$T$"}
     axes = drawn(plot_regret, dataset(mdps=["x"]), labels=labels)
     shown = axes.lines[0].get_label(), axes.get_title(), axes.get_ylabel(), axes.get_xlabel()
-    assert shown == tuple(labels.values()) and axes.lines[1].get_label() == "b"
+    up = "$R(T)$\n(mean of 8 seeds, 95% interval)"
+    assert shown == (r"$\alpha$", "River", up, "$T$") and axes.lines[1].get_label() == "b"
 
 
 def test_a_censored_median_is_an_arrow_at_the_budget_and_is_not_fitted():
@@ -89,3 +90,17 @@ def test_sensitivity_of_the_stopping_time():
     axes = drawn(plot_sensitivity, data, "scale")
     np.testing.assert_array_equal(axes.lines[0].get_ydata(), [10, 30, np.nan])
     assert notes(axes) == [CENSORED_NOTE, "p: beyond the budget"]
+
+
+def test_without_an_optimum_the_reward_is_averaged_over_the_time_that_each_run_took():
+    data = dataset(agents=["a"], mdps=["x"], seeds=2)
+    data["reward"][:] = [[10, 30, 60, 100], [20, 60, 0, 0]]
+    data = stopped(data, [-1, 20]).drop_vars("regret")
+    axes = drawn(plot_regret, data, unit="episodes")
+    # An episode has 5 steps, so the runs earn 5, 7.5, 10, 12.5 and 10, 15 in each.
+    np.testing.assert_allclose(axes.lines[0].get_ydata()[:2], [7.5, 11.25])
+    np.testing.assert_allclose(axes.lines[1].get_ydata(), [11.25, 12.5, 13.75])
+    assert axes.get_ylabel().startswith("Reward per episode so far\n")
+    np.testing.assert_allclose(drawn(plot_regret, data, "reward").lines[0].get_ydata()[0], 15)
+    with pytest.raises(ValueError, match="no average"):
+        drawn(plot_regret, data, "stopped_at", average=True)
