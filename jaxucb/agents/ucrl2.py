@@ -58,14 +58,14 @@ def ucrl2(
     previous epoch's values and optimistic rewards are capped at 1; neither affects the guarantee.
     Gaussian noise with a deviation above 1/2 widens the reward radius in proportion.
 
-    There are S states and A actions. A pair has n visits, and rewards have `reward_range` as [0,
-    1]. With probability 1 - delta, the regret of T steps in a model of diameter D is at most 34 D S
-    sqrt(A T ln(T / delta)), which is `theory.ucrl2_bound`.
+    There are S states and A actions. A pair has n visits, and rewards have `reward_range` as
+    [0, 1]. With probability 1 - delta, the regret of T steps in a model of diameter D is at most
+    34 D S sqrt(A T ln(T / delta)), which is `theory.ucrl2_bound`.
 
     Args:
         delta: the probability with which the guarantee may fail.
         scale: multiplies both radii. At 1 they are the paper's; about 0.1 learns far sooner but has
-            no guarantee.
+            no guarantee. Below 0.01 the span at which planning stops shrinks in proportion.
         radii: "paper", or "slides" for sqrt(ln(S A t / delta) / n) and sqrt(S ln(A t / delta) / n),
             as in Tewari's lecture "Online Learning in MDPs" (2020), which drops the constants.
         max_iterations: the most sweeps in a plan. A run that needs more has `converged` false.

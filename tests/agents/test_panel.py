@@ -80,3 +80,15 @@ def test_one_setting_learns_every_small_model(recipe, horizon, scale, bound, nam
 def test_the_panel_catches_a_pessimistic_prior():
     agent = jaxucb.tsde(reward_prior="conjugate")
     assert share_of_uniform_regret(agent, "large penalty", None, floor=0) > 0.5
+
+
+@pytest.mark.parametrize(
+    "recipe",
+    [
+        jaxucb.ucrl2,
+        *(pytest.param(r, marks=pytest.mark.slow) for r in (jaxucb.ucrl3, jaxucb.scal)),
+    ],
+)
+def test_extended_value_iteration_resolves_the_rewards_beside_a_large_penalty(recipe):
+    agent = recipe(scale=0.1 / WIDENINGS["large penalty"])
+    assert share_of_uniform_regret(agent, "large penalty", None, floor=0, seeds=8) < 0.02

@@ -85,8 +85,8 @@ class ModelBased(Agent):
         return by_criterion[spec.horizon is not None]
 
     def planner_at(self, spec: Spec, step: Int[Array, ""]) -> Planner:
-        """That planner, with the greedy operator for a plan that is made after `step` steps."""
-        planner = self.planner_for(spec)
+        """That planner and its greedy operator, for a plan that is made after `step` steps."""
+        planner = self.planner_for(spec).at(spec, self.outlook, step)
         greedy = planner.greedy.at(spec, self.estimator.clock(step))
         return planner if greedy is planner.greedy else planner.replace(greedy=greedy)
 

@@ -2,7 +2,10 @@
 
 import abc
 import dataclasses
-from typing import ClassVar
+from typing import ClassVar, Self
+
+from jax import Array
+from jaxtyping import Int
 
 from jaxucb.agents.parts.contracts import check_kind
 from jaxucb.agents.parts.greedy import Greedy, Maximum
@@ -39,6 +42,10 @@ class Planner(PyTree):
 
     def check(self, outlook: Outlook) -> None:
         """Raise a `misfit` if the planner cannot use `outlook`, or its own rule or `greedy`."""
+
+    def at(self, spec: Spec, outlook: Outlook, step: Int[Array, ""]) -> Self:
+        """The planner for a plan with `outlook` that is made after `step` steps."""
+        return self
 
     def blank(self, spec: Spec) -> Plan:
         """The plan that the first one starts from."""

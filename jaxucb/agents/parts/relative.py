@@ -1,12 +1,13 @@
 """The planner for the average reward."""
 
 from collections.abc import Callable
-from typing import ClassVar, TypeVar
+from typing import ClassVar, Self, TypeVar
 
 import jax.numpy as jnp
 from jax import Array, lax
-from jaxtyping import Bool, Float
+from jaxtyping import Bool, Float, Int
 
+from jaxucb.agents.parts.optimism import Outlook
 from jaxucb.agents.parts.planners import Planner
 from jaxucb.agents.parts.plans import Backup, Plan
 from jaxucb.agents.parts.rules import Doubling, Rule
@@ -20,6 +21,7 @@ _Carry = tuple[Array, Array, Memory, Array]
 
 _UNDAMPED_SWEEPS = 32
 _DAMPING = 0.9
+_SMALL_SCALE = 0.01
 
 
 class RelativeValueIteration(Planner):
@@ -29,6 +31,9 @@ class RelativeValueIteration(Planner):
     the greedy policy's loss of gain. After 32 sweeps it moves only nine tenths of the way, which
     changes no solution and makes periodic models converge. With the backup of a confidence set,
     this is extended value iteration.
+
+    If the outlook has a positive `scale` below 0.01, 1 / sqrt(t) is multiplied by 100 `scale`. Such
+    radii suit rewards that a penalty has pressed together, which a coarse plan cannot tell apart.
 
     Attributes:
         tolerance: in normalised rewards.
@@ -46,6 +51,16 @@ class RelativeValueIteration(Planner):
             tolerance=check_scalar("tolerance", self.tolerance, least=0),
             max_iterations=check_count("max_iterations", self.max_iterations),
         )
+
+    def at(self, spec: Spec, outlook: Outlook, step: Int[Array, ""]) -> Self:
+        if not hasattr(outlook, "scale"):
+            return self
+        share = jnp.min(jnp.asarray(outlook.scale, spec.dtype)) / _SMALL_SCALE
+        finer = share * lax.rsqrt(step.astype(spec.dtype) + 1)
+        # Increments are up to 1, so their rounding is a floor.
+        finer = jnp.maximum(finer, 16 * jnp.finfo(spec.dtype).eps)
+        finer = jnp.where((share > 0) & (share < 1), finer, jnp.inf)
+        return self.replace(tolerance=jnp.minimum(self.tolerance, finer))
 
     def next_values(self, spec: Spec, q_values: Float[Array, "S A"]) -> Float[Array, "S"]:
         """The [S] values that a sweep ends with."""
