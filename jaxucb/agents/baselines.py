@@ -116,9 +116,10 @@ def optimal() -> Optimal:
 def epsilon_greedy(*, epsilon: Scalar = 0.1) -> EpsilonGreedy:
     """Play uniformly with probability `epsilon`, and otherwise greedily in the empirical model.
 
-    It plans before each episode or, without resets, by UCRL2's doubling rule. An untried pair is
-    taken to pay the lowest reward and to lead anywhere, so only chance explores. Its regret is
-    linear, and crossing a chain takes it a time that is exponential in the chain's length.
+    It plans before each episode or, without resets, when the count of the greedy action has
+    doubled. An untried pair is taken to pay the lowest reward and to lead anywhere, so only chance
+    explores. Its regret is linear, and crossing a chain takes it a time that is exponential in the
+    chain's length.
 
     Args:
         epsilon: the probability of a uniformly random action at each step.

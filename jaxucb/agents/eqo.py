@@ -42,7 +42,8 @@ def eqo(*, delta: Scalar = 0.05, scale: Scalar = 1.0) -> ModelBased:
     H^2 L1 / c, so a failure in `OptimismAudit` does not void the bound.
 
     This is the form that knows K in advance. On a staged model, counts are kept by stage and S
-    stands for S H. Gaussian rewards with a deviation above 1/2 widen c in proportion.
+    stands for S H. Gaussian rewards with a deviation above 1/2 widen c in proportion. The
+    constants here have not been compared with the paper's text.
 
     There are S states and A actions, and the budget is K episodes of H steps. A pair's n visits
     give its mean reward r, with `reward_range` as [0, 1], and its next states' frequencies p. V_h

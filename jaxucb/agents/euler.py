@@ -67,7 +67,8 @@ def euler(*, delta: Scalar = 0.05, scale: Scalar = 1.0) -> ModelBased:
     step, which the agent is not told; the first term is never above sqrt(H S A T).
 
     Among greedy actions that tie, W takes the largest. On a staged model, counts are kept by stage
-    and S stands for S H. Gaussian noise with a deviation above 1/2 widens the 7 in proportion.
+    and S stands for S H. Gaussian noise with a deviation above 1/2 widens the 7 in proportion. The
+    constants here have not been compared with the paper's text.
 
     There are S states and A actions, and K episodes of H steps make the budget, T. A pair's n
     visits give its mean reward r, with `reward_range` as [0, 1], and its next states' frequencies

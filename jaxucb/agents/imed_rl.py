@@ -9,6 +9,7 @@ from jax import Array, lax
 from jaxtyping import Bool, Float, Int
 
 from jaxucb.agents.parts import Evidence, RelativeValueIteration, Statistics
+from jaxucb.agents.parts.dirichlet import SmoothedKernel
 from jaxucb.agents.parts.divergence import least_divergence
 from jaxucb.agents.parts.sizes import is_large
 from jaxucb.agents.protocol import (
@@ -42,7 +43,7 @@ def _mean_reward(evidence: Evidence, pseudo_reward: Scalar) -> Float[Array, "S A
 
 def _ahead(evidence: Evidence, bias: Float[Array, "S"]) -> Float[Array, "S A"]:
     """The mean bias of the next state, with one pseudo-visit spread over all states."""
-    return (evidence.counts.expect(bias) + bias.mean()) / (evidence.visits + 1)
+    return SmoothedKernel(evidence.counts, evidence.visits).expect(bias)
 
 
 def _reward_law(

@@ -22,7 +22,7 @@ from jaxucb.typing import Key, Scalar
 
 
 def scheduled_temperature(spec: Spec, steps: Float[Array, ""]) -> Float[Array, ""]:
-    """The paper's tau for the episode that follows `steps` steps."""
+    """The temperature tau for the episode that follows `steps` steps."""
     horizon = horizon_of(spec)
     episode = 1 + steps / horizon
     size = spec.states * spec.actions / (4 * math.log(max(spec.actions, 2)))
@@ -73,7 +73,8 @@ def k_learning(*, scale: Scalar = 1.0) -> ModelBased:
     and draws each action with a probability in proportion to exp(K_h / tau). If the model is drawn
     from its prior, the expected regret of T steps is of order H^1.5 sqrt(S A T), up to logarithms.
     That proof keeps counts by stage; here a stationary model pools them. The paper's other choice
-    of tau, which minimises V_1 before each episode, is not offered.
+    of tau, which minimises V_1 before each episode, is not offered. The constants here have not
+    been compared with the paper's text.
 
     There are S states and A actions, the stages are h = 1, ..., H, and a pair has had n visits. Its
     posterior means are p, under a Dirichlet prior of 1/S for each next state, and r, with

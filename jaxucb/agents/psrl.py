@@ -50,7 +50,8 @@ def psrl(
             `OptimisticPrior`, which suits any rewards; "conjugate" is `ConjugatePrior`.
         epochs: when to draw without resets. "growing" is TSDE's rule. "doubling" is UCRL2's, under
             which each unlucky draw lasts twice as long as the last, so that a few seeds stall.
-            It draws far less often, and so does better where changing policy is costly.
+            It draws far less often, and so does better where several policies nearly tie and
+            moving between them is costly.
         planner: how to solve a draw without resets. "value_iteration" stops within
             min(0.001, 1 / sqrt(t)) of the best normalised gain at step t, and takes about t sweeps
             in a model with absorbing states. "policy_iteration" evaluates policies where sweeps are

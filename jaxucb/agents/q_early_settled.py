@@ -157,7 +157,8 @@ def q_early_settled(
     The paper leaves c open; here it is `scale`. It starts the upper values at the looser bound H,
     which under a small c would put more noise into Q^R than B covers. Its rewards are
     deterministic; noisy ones add 2 c sigma sqrt(H L / n) to the width of each target, where sigma
-    is their declared deviation, and 1/2 if they are bounded.
+    is their declared deviation, and 1/2 if they are bounded. The other constants here have not
+    been compared with the paper's text.
 
     There are S states and A actions, episodes have H steps, and the budget is T steps. A step pays
     r, with `reward_range` as [0, 1], and leads to the state s' of the next stage.

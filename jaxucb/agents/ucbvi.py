@@ -1,7 +1,7 @@
 """UCBVI: value iteration with a bonus (Azar, Osband and Munos, 2017)."""
 
 import abc
-from typing import ClassVar
+from typing import ClassVar, Literal
 
 import jax.numpy as jnp
 from jax import Array
@@ -102,7 +102,7 @@ def ucbvi_ch(
     delta: Scalar = 0.05,
     scale: Scalar = 1.0,
     monotone: Flag | None = None,
-    constants: str = "paper",
+    constants: Literal["paper", "refined"] = "paper",
 ) -> ModelBased:
     """UCBVI with the Chernoff-Hoeffding bonus, for episodes (Azar, Osband and Munos, 2017).
 
@@ -149,7 +149,7 @@ def ucbvi_bf(
     delta: Scalar = 0.05,
     scale: Scalar = 1.0,
     monotone: Flag | None = None,
-    constants: str = "paper",
+    constants: Literal["paper", "refined"] = "paper",
 ) -> ModelBased:
     """UCBVI with the Bernstein-Freedman bonus, for episodes (Azar, Osband and Munos, 2017).
 

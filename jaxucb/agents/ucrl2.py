@@ -1,5 +1,7 @@
 """UCRL2: extended value iteration over confidence sets (Jaksch, Ortner and Auer, 2010)."""
 
+from typing import Literal
+
 import jax.numpy as jnp
 from jax import Array
 from jaxtyping import Float
@@ -44,7 +46,7 @@ def ucrl2(
     *,
     delta: Scalar = 0.05,
     scale: Scalar = 1.0,
-    radii: str = "paper",
+    radii: Literal["paper", "slides"] = "paper",
     max_iterations: Count = 100_000,
 ) -> ModelBased:
     """UCRL2, for communicating models without resets (Jaksch, Ortner and Auer, 2010).
@@ -91,7 +93,7 @@ def ucrl2(
 
 
 def ucrl2_episodic(
-    *, delta: Scalar = 0.05, scale: Scalar = 1.0, radii: str = "paper"
+    *, delta: Scalar = 0.05, scale: Scalar = 1.0, radii: Literal["paper", "slides"] = "paper"
 ) -> ModelBased:
     """UCRL2's confidence sets with backward induction, for episodes.
 

@@ -8,6 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from jaxucb.agents.parts.contracts import first_difference
 from jaxucb.agents.protocol import Agent, Now, Transition
 from jaxucb.checks import is_key
 from jaxucb.mdp import MDP
@@ -221,16 +222,7 @@ def _check_types(agent: Agent, environment: Environment, steps: int) -> None:
             "update": agent.update(spec, state, transition),
         }
 
-    def types(state: Tree) -> dict[str, str]:
-        leaves = jax.tree.leaves_with_path(state)
-        return {jax.tree_util.keystr(path): f"{x.dtype}{list(x.shape)}" for path, x in leaves}
-
     traced = jax.eval_shape(states, agent)
-    before = types(traced["init"])
     for method in ("plan", "update"):
-        after = types(traced[method])
-        for path in before | after:
-            _require(
-                before.get(path) == after.get(path),
-                f"{method} turns state{path} from {before.get(path)} into {after.get(path)}",
-            )
+        difference = first_difference(traced[method], traced["init"])
+        _require(difference is None, f"after {method}, state{difference} as it was after init")

@@ -1,6 +1,7 @@
 """Whole runs in float64 NumPy, with their own randomness, against which mean regrets are tested."""
 
 import numpy as np
+from scipy.special import rel_entr
 
 
 def _tables(mdp):
@@ -67,6 +68,93 @@ def psrl(mdp, episodes, seeds):
         paid[runs, state, action] = reward
 
     return _play(mdp, episodes, seeds, q_values, learn)
+
+
+def _by_induction(mdp, episodes, seeds, backup):
+    """An agent that plans with `backup(rng, n, reward + p.V, steps left)` on sure rewards."""
+    pairs = (seeds, mdp.states, mdp.actions)
+    counts, paid = np.zeros((*pairs, mdp.states)), np.zeros(pairs)
+
+    def q_values(rng):
+        n, tables, values = counts.sum(-1), [], np.zeros((seeds, mdp.states))
+        for left in range(1, mdp.horizon + 1):
+            later = np.einsum("rsay,ry->rsa", counts, values) / np.maximum(n, 1)
+            tables.insert(0, backup(rng, n, paid + later, left))
+            values = tables[0].max(-1)
+        return np.stack(tables, axis=1)
+
+    def learn(runs, stage, state, action, reward, successor):
+        counts[runs, state, action, successor] += 1
+        paid[runs, state, action] = reward
+
+    return _play(mdp, episodes, seeds, q_values, learn)
+
+
+def ucbvi_simple(mdp, episodes, seeds):
+    """UCBVI with the bonus of Ménard et al.'s experiments."""
+
+    def backup(rng, n, target, left):
+        tried = np.maximum(n, 1)
+        return np.where(n > 0, np.minimum(target + tried**-0.5 + left / tried, left), left)
+
+    return _by_induction(mdp, episodes, seeds, backup)
+
+
+def rlsvi(mdp, episodes, seeds, scale):
+    """Russo's RLSVI with its noise scaled, and a prior at the top of the range."""
+    stages = iter(range(episodes * mdp.horizon))
+
+    def backup(rng, n, target, left):
+        episode = 1 + next(stages) // mdp.horizon
+        beta = mdp.states * mdp.horizon**3 * np.log(2 * mdp.horizon * n[0].size * episode) / 2
+        return rng.normal((n * target + left) / (n + 1), scale * np.sqrt(beta / (n + 1)))
+
+    return _by_induction(mdp, episodes, seeds, backup)
+
+
+def _gain_optimal(kernel, rewards):
+    """Policy iteration at a discount next to 1: the policy, and the [S, A] gaps."""
+    states, policy = np.arange(len(rewards)), rewards.argmax(-1)
+    while True:
+        system = np.eye(len(states)) - (1 - 1e-6) * kernel[states, policy]
+        q_values = rewards + (1 - 1e-6) * kernel @ np.linalg.solve(system, rewards[states, policy])
+        gaps = q_values.max(-1, keepdims=True) - q_values
+        if gaps[states, policy].max() < 1e-6:
+            return policy, gaps
+        policy = q_values.argmax(-1)
+
+
+def tsde(mdp, steps, seeds):
+    """Ouyang et al.'s Algorithm 1 with Dirichlet(1 / S) and Beta(1, 1): sums of gaps, and draws."""
+    rng, kernel, rewards = np.random.default_rng(0), np.float64(mdp.transitions), mdp.rewards
+    kernel, rewards = kernel / kernel.sum(-1, keepdims=True), np.float64(rewards)
+    gaps, cumulative = _gain_optimal(kernel, rewards)[1], kernel.cumsum(-1)[..., :-1]
+
+    def run():
+        counts, n = np.zeros(kernel.shape), np.zeros(rewards.shape)
+        state, t, length, draws = np.argmax(mdp.initial), 1, 1, 0
+        while t <= steps:
+            weights = rng.gamma(counts + 1 / mdp.states)
+            drawn = rng.beta(1 + n * rewards, 1 + n * (1 - rewards))
+            policy = _gain_optimal(weights / weights.sum(-1, keepdims=True), drawn)[0]
+            start, before, doubled = t, n.copy(), False
+            while t <= min(start + length, steps) and not doubled:
+                pair = state, policy[state]
+                state = cumulative[pair].searchsorted(rng.random(), side="right")
+                counts[pair][state] += 1
+                n[pair] += 1
+                t, doubled = t + 1, n[pair] > 2 * before[pair]
+            length, draws = t - start, draws + 1
+        return (n * gaps).sum(), draws
+
+    return np.transpose([run() for _ in range(seeds)])
+
+
+def lai_robbins(means, steps):
+    """The least regret that a consistent agent can have on coins, as `steps` grows."""
+    best, others = max(means), np.array(sorted(means)[:-1])
+    divergences = rel_entr(others, best) + rel_entr(1 - others, 1 - best)
+    return np.log(steps) * ((best - others) / divergences).sum()
 
 
 def assert_same_mean(ours, theirs):

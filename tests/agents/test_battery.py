@@ -131,6 +131,6 @@ def test_the_battery_finds_a_policy_that_does_not_sum_to_one():
 def test_the_battery_finds_faults():
     with pytest.raises(AssertionError, match="not available"):
         check_agent(IgnoresTheMask())
-    with pytest.raises(AssertionError, match=r"update turns state from int32\[\] into float32"):
+    with pytest.raises(AssertionError, match=r"after update, state is float32\[\], not int32"):
         _check_types(Drifts(), jaxucb.prepare(streams.random_mdp()), 10)
     assert not has_full_precision(jax.make_jaxpr(jax.jit(lambda x: x @ x))(np.ones(3)).jaxpr)

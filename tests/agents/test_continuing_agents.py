@@ -123,10 +123,11 @@ def test_ucrl3_trusts_only_unbroken_repeats():
     np.testing.assert_allclose(radii_of(trusting, seen.spec, seen.state)[1], expected, rtol=1e-5)
 
 
-# All are far below the 27,700 of UCRL2. The first two are 1.5 times the regret in statisticalrl.
+# The first two are 1.5 times the regret in statisticalrl. UCRL-V has no outside figure, and
+# TSDE is held to twice PSRL's in Table 1 of Osband, Russo and Van Roy.
 @pytest.mark.parametrize(
     ("agent", "most"),
-    [(ucrl2b(), 7600), (kl_ucrl(), 5000), (ucrl_v(), 2000), (tsde(), 300)],
+    [(ucrl2b(), 7600), (kl_ucrl(), 5000), (ucrl_v(), 2000), (tsde(), 2 * 106)],
     ids=lambda value: getattr(value, "name", ""),
 )
 @pytest.mark.slow
@@ -140,8 +141,10 @@ def test_it_learns_river_swim_with_its_defaults(agent, most):
 def test_ucrl3_learns_river_swim_and_sooner_if_it_trusts_repeats():
     agents = [ucrl3(), ucrl3(trust_repeats=True)]
     plain, trusting = gap_curves(agents, jaxucb.envs.river_swim(6), seeds=100)
-    assert plain[:, -1].mean() < 2000
-    assert trusting[:, -1].mean() < 1000
+    # The paper claims less regret than KL-UCRL's, which is 5000 / 1.5 in statisticalrl.
+    assert plain[:, -1].mean() < 5000 / 1.5
+    error = np.hypot(plain[:, -1].std(), trusting[:, -1].std()) / np.sqrt(100)
+    assert trusting[:, -1].mean() < plain[:, -1].mean() - 4 * error
     assert streams.last_tenth_share(plain) < 0.1
     assert streams.share_of_uniform(plain, jaxucb.envs.river_swim(6), 100_000) < 0.05
 

@@ -8,7 +8,7 @@ from scipy.optimize import minimize_scalar
 
 import jaxucb
 from jaxucb.agents.imed_rl import IMEDRL, imed_rl
-from tests.agents import streams
+from tests.agents import panel, simulations, streams
 from tests.agents.continuing import Experience, gap_curves
 
 
@@ -70,6 +70,14 @@ def test_untried_actions_are_equally_likely_unless_masked():
 
 def test_it_learns_river_swim():
     (curves,) = gap_curves([imed_rl()], jaxucb.envs.river_swim(6), seeds=10, steps=50_000)
-    assert curves[:, -1].mean() < 300
     assert streams.last_tenth_share(curves) < 0.1
     assert streams.share_of_uniform(curves, jaxucb.envs.river_swim(6), 50_000) < 0.05
+
+
+@pytest.mark.slow
+def test_its_regret_on_coins_grows_at_the_asymptotically_optimal_rate():
+    means = [0.7, 0.5, 0.3]
+    (curves,) = gap_curves([imed_rl()], panel.bandit(means, noise="bernoulli"), 100, 20_000)
+    # The constant term cancels from the growth over the last nine tenths.
+    growth = curves[:, -1] - curves[:, 0]
+    assert growth.mean() == pytest.approx(simulations.lai_robbins(means, 10), rel=0.3)

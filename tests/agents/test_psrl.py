@@ -99,9 +99,8 @@ def test_each_bad_sure_reward_is_tried_once():
 
 def test_coins_near_one_are_told_apart():
     coins = panel.MODELS["coins near 1"]()
-    assert (
-        panel.quarters(jaxucb.psrl(), coins, seeds=100, steps=100_000).gap_regret.mean(0)[-1] < 25
-    )
+    regret = panel.quarters(jaxucb.psrl(), coins, seeds=100, steps=100_000).gap_regret[:, -1]
+    assert regret.mean() < 1.5 * simulations.lai_robbins([0.99, 0.95, 0], 100_000)
 
 
 def test_a_penalty_costs_little_more_than_trying_it():
@@ -109,7 +108,9 @@ def test_a_penalty_costs_little_more_than_trying_it():
         panel.quarters(jaxucb.psrl(), panel.river(penalty=penalty), seeds=100, steps=100_000)
         for penalty in (0, 10)
     )
-    assert penalised.gap_regret[:, -1].mean() < plain.gap_regret[:, -1].mean() + 30 < 160
+    assert penalised.gap_regret[:, -1].mean() < plain.gap_regret[:, -1].mean() + 3 * 10
+    # Osband, Russo and Van Roy's Table 1 has 106 after a tenth as many steps.
+    assert plain.gap_regret[:, -1].mean() < 1.2 * 106
 
 
 @pytest.mark.slow
@@ -177,6 +178,15 @@ def test_river_swim_regret_with_the_papers_settings():
     assert streams.last_tenth_share(episodic.regret) < 0.05
     assert continuing.converged.all()
     assert streams.last_tenth_share(continuing.gap_regret) < 0.05
+
+
+@pytest.mark.slow
+def test_growing_epochs_draw_and_lose_as_much_on_the_hard_tree_as_a_run_in_numpy():
+    tree = jaxucb.envs.hard_tree(None, 6, 5, diameter=20, steps=10_000, planted=5)
+    out = panel.quarters(jaxucb.psrl(reward_prior=parts.Beta()), tree, seeds=100, steps=10_000)
+    regrets, draws = simulations.tsde(tree, 10_000, 30)
+    simulations.assert_same_mean(out.gap_regret[:, -1], regrets)
+    simulations.assert_same_mean(out.replans[:, -1], draws)
 
 
 def test_a_prior_of_the_wrong_shape_is_refused():

@@ -5,7 +5,7 @@ from scipy import stats
 
 import jaxucb
 from jaxucb.agents.rlsvi import rlsvi
-from tests.agents import episodes, panel, streams
+from tests.agents import episodes, panel, simulations, streams
 
 
 @pytest.mark.parametrize("staged", [pytest.param(False, marks=pytest.mark.quick), True])
@@ -64,6 +64,7 @@ def test_empirical_noise_solves_a_deep_sea_of_twenty_rows():
 
 @pytest.mark.slow
 def test_it_learns_with_tuned_noise():
-    regret = episodes.on_the_river(rlsvi(scale=0.001), seeds=8).regret
-    assert regret[:, -1].mean() < 200
+    regret = episodes.on_the_river(rlsvi(scale=0.001), seeds=16).regret
+    expected = simulations.rlsvi(jaxucb.envs.river_swim(6, horizon=20), 1000, 50, scale=0.001)
+    simulations.assert_same_mean(regret[:, 1], expected)
     assert streams.last_tenth_share(regret) < 0.05

@@ -3,7 +3,7 @@ import numpy as np
 import pytest
 
 import jaxucb
-from tests.agents import streams
+from tests.agents import simulations, streams
 
 H, EPISODES, DELTA = 5, 400, 0.1
 
@@ -101,11 +101,12 @@ def test_the_practical_bonus_learns_river_swim_whatever_the_actions_are_called()
     river = jaxucb.envs.river_swim(6, horizon=20)
     mirrored = jaxucb.MDP(river.transitions[:, ::-1], river.rewards[:, ::-1], horizon=20)
     play = jax.vmap(
-        lambda mdp, key: jaxucb.run(jaxucb.ucbvi_simple(), mdp, key, episodes=5000), (None, 0)
+        lambda mdp, key: jaxucb.run(jaxucb.ucbvi_simple(), mdp, key, episodes=5000, record=10),
+        (None, 0),
     )
     keys = jax.random.split(jax.random.key(0), 200)
     plain, renumbered = (np.asarray(play(mdp, keys).regret) for mdp in (river, mirrored))
-    assert plain[:, -1].mean() < 100
+    simulations.assert_same_mean(plain[:, 1], simulations.ucbvi_simple(river, 1000, 50))
     assert streams.last_tenth_share(plain) < 0.05
     assert streams.share_of_uniform(plain, river, 100_000) < 0.05
     error = np.hypot(plain[:, -1].std(), renumbered[:, -1].std()) / np.sqrt(200)

@@ -88,6 +88,7 @@ class UCBVIAudit(base.Audit):
     episodes, in the model's reward units.
 
     The surrogate regret, V - V^policy at the first state, is exactly the sum of `UCBVI_TERMS`:
+
         bonus: b; for a `ConfidenceSet`, what its backup adds to r^ + p^.V.
         e: (p^ - p).V*.
         a: (p^ - p).(V - V*).
@@ -98,6 +99,7 @@ class UCBVIAudit(base.Audit):
             and the bounds below are zero.
 
     With w = 2 sqrt(p (1 - p) L / n) + 4 L / (3 n), and y typical if n p(y) >= 4 H^2 L:
+
         b, c, d: the sum of sqrt(p / n) D over all next states, the typical ones, and the others.
         typical_martingale: c, less D(x') / sqrt(n p(x')) if x' is typical.
         a_bernstein: w.D.
