@@ -116,3 +116,12 @@ def test_a_practical_threshold_grows_with_the_declared_variance(name, least):
         return state.statistics.visits.array.sum() == needed
 
     assert kept(0.1) and kept(2.0)
+
+
+def test_the_variance_of_ordinary_rewards_survives_a_penalty():
+    mdp = jaxucb.MDP(np.ones((1, 3, 1)), [[0.5, 0.45, -3000]], noise="gaussian", reward_std=0.2)
+    agent, spec, state = streams.briefed(jaxucb.psrl(), mdp, 600)
+    stream = streams.random_stream(mdp, 600)
+    evidence = streams.feed(agent, spec, state, stream).statistics.evidence(spec, 600)
+    expected = [np.float64(stream.reward[stream.action == action]).var() for action in range(3)]
+    np.testing.assert_allclose(evidence.reward_variance[0] * 3000.5**2, expected, rtol=0.01)

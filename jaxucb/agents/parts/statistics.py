@@ -13,6 +13,7 @@ from jaxucb.agents.parts.sparse import SparseCounts, SparseKernel
 from jaxucb.agents.protocol import Spec, Transition
 from jaxucb.arrays import require_size
 from jaxucb.checks import check_integer, is_traced
+from jaxucb.numerics.moments import add_sample, sample_variance
 from jaxucb.numerics.sums import KahanSum
 from jaxucb.numerics.tables import Table, lookup
 from jaxucb.pytree import PyTree
@@ -177,8 +178,7 @@ class Statistics(PyTree):
         stages = pair[:-2]
         reward = spec.normalise(transition.reward)
         if spec.noise:
-            moments = jnp.stack([reward, reward**2])
-            reward = KahanSum(self.rewards.get(pair)).add(moments if sign > 0 else -moments).parts
+            reward = add_sample(self.rewards.get(pair), reward, sign)
         one = jnp.int32(sign if keep is None else sign * keep)
         if keep is not None:
             reward = jnp.where(keep, reward, self.rewards.get(pair))
@@ -217,9 +217,8 @@ class Statistics(PyTree):
         n = jnp.maximum(visits, 1)
         reward, variance = self.rewards.array, jnp.zeros_like(n)
         if spec.noise:
-            moments = KahanSum(reward).value / n[..., None]
-            reward = moments[..., 0]
-            variance = jnp.maximum(moments[..., 1] - reward**2, 0)
+            variance = sample_variance(self.visits.array, reward)
+            reward = KahanSum(reward[..., 0, :]).value / n
         inverse = (1 / n).reshape(*n.shape[:-2], 1, -1)
 
         def scaled(factor: Array) -> Kernel:
