@@ -16,7 +16,7 @@ from jaxucb.formats.transition_list import Place
 _Flags = Bool[np.ndarray, " N"]
 _Numbers = Int[np.ndarray, " N"]
 
-# A pair that is lost this often is not lost by chance.
+# What happens this often in a log does not happen by chance.
 _SYSTEMATIC = 5
 
 
@@ -58,30 +58,36 @@ def read_steps(
     state.refuse(~state.where(bool), place, "the state is empty")
     # Such a row gives only the state in which its episode ended.
     final = ~action.where(bool) & ~(abs(reward) > 0)
+    if "next_state" in cells:
+        following = Column.of(cells["next_state"])
+        # A row that leads elsewhere is a step whose action is missing.
+        stays = final.any() and np.equal(*_numbered_alike(state, following))
+        final &= stays | following.where(lambda text: is_no_state(text, state))
     action.refuse(~action.where(bool) & ~final, place, "the action is empty")
     Column.of(cells[paid]).refuse(~final & ~np.isfinite(reward), place, f"the {paid} is {{}}")
 
     flagged = terminated | truncated | done
     last = _last_rows(flagged, final, stage, episode)
     if episode is not None:
-        early = (terminated | done) & ~last & ~np.roll(final, -1) | final & ~last
+        # After a truncation the next row may be a reset, which only `next_state` would show.
+        ends = terminated | done if "next_state" in cells else flagged
+        early = ends & ~last & ~np.roll(final, -1) | final & ~last
         state.refuse(early, place, "the episode ends here, but it has later rows")
-    if "next_state" in cells:
-        following = Column.of(cells["next_state"])
-    else:
+    if "next_state" not in cells:
         following = _following(state, last, flagged | final, stage, place)
+    adjacent = ~last if stage is None else ~last & (np.roll(stage, -1) == stage + 1)
     known = final | last & (episode is not None or flagged.any() or stage is not None)
     stage, episode = _positions(state, following, last, known, stage)
 
     # A flag on a final row is about the step that led there.
     terminated, done = (
-        flag | np.roll(flag & final, -1) for flag in (terminated, done & ~truncated)
+        flag | adjacent & np.roll(flag & final, -1) for flag in (terminated, done & ~truncated)
     )
     if "terminated" not in cells:
         terminated = _terminations(
             done, following, final, stage, horizon, "truncated" in cells, place
         )
-    nowhere = following.where(lambda text: is_no_state(text, state) if text else True)
+    nowhere = following.where(lambda text: is_no_state(text, state))
     nowhere &= terminated | ~following.where(bool)
     if "next_state" in cells:
         following.refuse(
@@ -171,7 +177,7 @@ def _in_order(
             f"{place(row)} has the same episode and step as {place(row - 1)}: are rows repeated, "
             "or are there several logs in one table?"
         )
-    if len(np.unique(stage)) == len(stage) and np.ptp(stage) == len(stage) - 1:
+    if np.ptp(episode) and len(np.unique(stage)) == len(stage) == np.ptp(stage) + 1:
         # One counter runs through all the episodes, which may take turns, so only its order counts.
         return frame, None, episode
     return frame, stage, episode
@@ -205,6 +211,12 @@ def _following(
     return _column(np.where(last, len(state.texts), np.roll(state.codes, -1)), state.texts)
 
 
+def _numbered_alike(*columns: Column) -> list[_Numbers]:
+    """Columns of states as numbers that they share, with -1 for an empty cell."""
+    indices = number_labels([text for column in columns for text in column.texts if text]).indices
+    return [np.array([indices.get(x, -1) for x in own.texts])[own.codes] for own in columns]
+
+
 def _positions(
     state: Column,
     following: Column,
@@ -218,11 +230,7 @@ def _positions(
         return None, None
     first = np.roll(last, 1)
     rank = rows - np.maximum.accumulate(np.where(first, rows, 0))
-    indices = number_labels([text for text in (*state.texts, *following.texts) if text]).indices
-    here, there = (
-        np.array([indices.get(text, -1) for text in column.texts])[column.codes]
-        for column in (state, following)
-    )
+    here, there = _numbered_alike(state, following)
     chained = (last | (there == np.roll(here, -1))).all()
     episode = np.cumsum(first) - 1
     runs_on = stage is not None and first[1:].any() and (np.diff(stage) == 1).all()
@@ -251,6 +259,13 @@ def _terminations(
     if horizon is not None and stage is not None and stage[~final].max() < horizon:
         # After the last stage, only a state that ends other episodes is known to be an end.
         sooner = done & (stage < horizon - 1)
+        longest = sooner & (stage == stage[~final].max()) & (goes_on | ~named) & ~final
+        following.refuse(
+            longest & (longest.sum() >= _SYSTEMATIC),
+            place,
+            "done in the longest episodes could be a time limit that is shorter than the horizon: "
+            "name the column terminated or truncated",
+        )
         ends = np.isin(following.codes, following.codes[sooner]) & ~goes_on
         following.refuse(
             done & ~sooner & ~named,

@@ -157,3 +157,51 @@ def test_stages_are_known_only_where_the_log_shows_them():
 def test_a_fault_is_named_with_its_row(tmp_path, old, new, cause):
     with pytest.raises(ValueError, match=f"log.csv: {cause}"):
         offline.read_log(saved(tmp_path, LOG.replace(old, new)), CLINIC)
+
+
+def table_of(columns, *entries):
+    return pd.DataFrame(entries, columns=columns.split())
+
+
+def test_a_flag_on_a_last_row_ends_only_the_step_that_led_there():
+    columns = "episode step state action reward next_state terminated"
+    played = (0, 0, "a", "x", 1, "b", False)
+    for episode, step, ends in [(0, 1, True), (0, 4, False), (1, 0, False)]:
+        log = table_of(columns, played, (episode, step, "b", None, None, None, True))
+        data = offline.read_log(log, horizon=5)
+        assert data.to_frame().get("terminated", [False])[0] == ends
+
+
+@pytest.mark.parametrize(
+    ("log", "message"),
+    [
+        (
+            table_of("state action reward next_state", ("a", "x", 1, "b"), ("b", None, 0, "c")),
+            "row 1: the action is empty",
+        ),
+        (
+            table_of(
+                "episode state action reward truncated",
+                *[(0, "a", "x", 0, False), (0, "b", "x", 1, True)] * 2,
+            ),
+            "row 1: the episode ends here, but it has later rows",
+        ),
+        (
+            table_of(
+                "state action reward next_state done",
+                *[("a", "x", 0, "a", False), ("a", "x", 0, "a", True)] * 5,
+            ),
+            "a time limit that is shorter than the horizon",
+        ),
+        (
+            table_of(
+                "episode step state action reward next_state",
+                *[(0, step, "a", "x", 0, "a") for step in (3, 4)],
+            ),
+            "stage",
+        ),
+    ],
+)
+def test_a_log_that_would_be_misread_is_refused(log, message):
+    with pytest.raises(ValueError, match=message):
+        offline.read_log(log, horizon=5, by_stage=True)
