@@ -98,6 +98,7 @@ def figure():
 
     import jaxucb
     from jaxucb import causal
+    from jaxucb.plotting.style import line_styles
 
     # At H = 5 these scales make each bonus about 1 / sqrt(n).
     agents = {
@@ -119,13 +120,15 @@ def figure():
 
     common.print_row("Model", *agents)
     drawing, (left, right) = pyplot.subplots(1, 2, figsize=(8, 3), layout="constrained")
-    left.plot(np.arange(50, 5001, 50), mean_regrets().T)
+    values, curves = np.array([2, 4, 6]), mean_regrets()
+    finals = np.array([mean_regrets(values=int(m), horizon=2)[:, -1] for m in values])
+    for style, curve, final in zip(line_styles(agents).values(), curves, finals.T, strict=True):
+        left.plot(np.arange(50, 5001, 50), curve, markevery=(12, 25), **style)
+        right.plot(values**3, final, **style)
     left.set(title="27 interventions, H = 5", xlabel="episodes", ylabel="regret", yscale="log")
-    values = np.array([2, 4, 6])
-    right.plot(values**3, [mean_regrets(values=int(m), horizon=2)[:, -1] for m in values], "o-")
     right.set(title="After 5,000 episodes, H = 2", xlabel="interventions", yscale="log")
     right.set_xticks(values**3)
-    drawing.legend(left.lines, agents, loc="outside right center", frameon=False)
+    drawing.legend(left.lines, agents, loc="outside right center", frameon=False, handlelength=3.5)
     drawing.savefig("docs/causal.png", dpi=90)
 
 

@@ -81,6 +81,7 @@ def figure():
 
     import jaxucb
     from jaxucb import multitask
+    from jaxucb.plotting.style import line_styles
 
     key, stop = jax.random.key(0), jaxucb.Solved(epsilon=0.1)
     taught, alone = (multitask.lock_curriculum(key, teacher=name) for name in ("success", "alone"))
@@ -96,15 +97,18 @@ def figure():
     points = np.unique(np.geomspace(1, BUDGET, 80).round().astype(int))
     drawing, axes = pyplot.subplots(figsize=(8, 3), layout="constrained")
     common.print_row("Agent", "Runs solved", "Their mean episodes")
-    for name, (agent, lock) in cases.items():
+    styles = line_styles(cases)
+    for number, (name, (agent, lock)) in enumerate(cases.items()):
         run = functools.partial(jaxucb.run, agent, lock, episodes=BUDGET, record=points, stop=stop)
         out = jax.jit(jax.vmap(run))(jax.random.split(key, SEEDS))
         taken = [step / lock.horizon for step in out.stopped_at.tolist() if step >= 0]
         common.print_row(name, f"{len(taken)} of {SEEDS}", sum(taken) / max(len(taken), 1))
-        style = "--" if lock is alone else "-"
-        axes.plot(points, out.metrics["target_suboptimality"].mean(0), style, label=name)
+        # Staggered markers show the curves that coincide.
+        style = styles[name] | {"markevery": (0.025 * number, 0.15), "label": name}
+        style["linestyle"] = "--" if lock is alone else "-"
+        axes.plot(points, out.metrics["target_suboptimality"].mean(0), **style)
     axes.set(xscale="log", xlabel="episodes in all the tasks", ylabel="target's suboptimality")
-    drawing.legend(loc="outside right center", frameon=False)
+    drawing.legend(loc="outside right center", frameon=False, handlelength=3.5)
     drawing.savefig("docs/curricula.png", dpi=90)
 
 
