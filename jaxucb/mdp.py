@@ -3,9 +3,10 @@
 Axis letters, here and throughout: S states, A actions, H stages of an episode.
 """
 
+import dataclasses
 import functools
 from collections.abc import Iterable
-from typing import Protocol, TypedDict
+from typing import Any, ClassVar, Protocol, TypedDict
 
 import jax
 import jax.numpy as jnp
@@ -93,6 +94,11 @@ class MDP(PyTree):
     noise: str | None = static()
     state_names: tuple[Name, ...] | None = static(default=None, kw_only=True)
     action_names: tuple[Name, ...] | None = static(default=None, kw_only=True)
+
+    # The fields above that a subclass derives from its own.
+    _derived: ClassVar[tuple[str, ...]] = ()
+    # The field that breaks the mean rewards down, and which new ones therefore clear.
+    _reward_parts: ClassVar[str] = "transition_rewards"
 
     def __init__(
         self,
@@ -216,6 +222,62 @@ class MDP(PyTree):
     def reward_terms(self) -> int:
         """The number of parts of a reward, each with its own noise: 1, unless it is factored."""
         return 1
+
+    def replace(self, **changes: Any) -> "MDP":  # type: ignore[override]
+        """A copy with some fields changed, and those that follow from them. No value is checked.
+
+        New `rewards` are paid whatever the next state, and `reward_range` widens to hold them. A
+        sparse, factored, mixture or causal model becomes a plain `MDP` if a change breaks its
+        structure.
+
+        Args:
+            **changes: the new fields, laid out as the attributes are.
+
+        Returns:
+            The changed model.
+
+        Raises:
+            ValueError: if the fields would disagree, such as a `horizon` and the number of stages.
+        """
+        if not changes.keys() & self._coupled and changes.keys() & self._derived:
+            if not changes.keys() & {"rewards", "noise"}:
+                require_flat_noise(self)
+            return plain(self).replace(**changes)
+        mdp = super().replace(**changes)
+        if "rewards" in changes and "transition_rewards" not in changes:
+            mdp = mdp._overwrite(**{self._reward_parts: None})
+        moved = "rewards" not in changes and changes.keys() & {"transitions", "transition_rewards"}
+        if moved and mdp.pays_by_successor:
+            raise ValueError(
+                "this model's rewards depend on the next state, so their means would change too: "
+                "give rewards as well, or build a new MDP"
+            )
+        if self.staged and mdp.horizon != self.horizon and "transitions" not in changes:
+            stages = self.horizon
+            raise ValueError(f"the model has {stages} stages, so it needs horizon={stages}")
+        if (mdp.noise == "gaussian") != (mdp.reward_std is not None):
+            raise ValueError("a model has a reward_std just if its noise is 'gaussian': give both")
+        if "rewards" in changes and "reward_range" not in changes:
+            return mdp._overwrite(reward_range=_widened_range(mdp))
+        return mdp
+
+
+def plain(mdp: MDP) -> MDP:
+    """The dense tables of a model, without any structure that its class adds."""
+    return MDP._assemble({f.name: getattr(mdp, f.name) for f in dataclasses.fields(MDP)})
+
+
+def _widened_range(mdp: MDP) -> Float[Array, "*batch 2"]:
+    """The least range that holds `reward_range` and the rewards, for one model or a batch."""
+    tables = mdp.rewards, mdp.available, mdp.reward_range
+    xp, batch, pairs = namespace(*tables), mdp.available.shape[:-2], mdp.states * mdp.actions
+    rewards, available, bounds = map(xp.asarray, tables)
+    rewards, available = rewards.reshape(*batch, -1, pairs), available.reshape(*batch, 1, pairs)
+    low = xp.where(available, rewards, bounds[..., :1, None]).min(axis=(-2, -1))
+    high = xp.where(available, rewards, bounds[..., 1:, None]).max(axis=(-2, -1))
+    ends = xp.minimum(low, bounds[..., 0]), xp.maximum(high, bounds[..., 1])
+    with jax.ensure_compile_time_eval():
+        return jnp.asarray(xp.stack(ends, axis=-1), bounds.dtype)
 
 
 def require_flat_noise(mdp: MDP) -> None:

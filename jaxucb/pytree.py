@@ -36,6 +36,8 @@ class PyTree(abc.ABC):  # noqa: B024
     """
 
     _writes_init: ClassVar["type[PyTree] | None"] = None
+    # Fields that the constructor keeps in step with others, so that `replace` refuses them.
+    _coupled: ClassVar[tuple[str, ...]] = ()
 
     def __init_subclass__(cls, **options: object) -> None:
         super().__init_subclass__(**options)
@@ -75,7 +77,21 @@ class PyTree(abc.ABC):  # noqa: B024
         return node
 
     def replace(self, **changes: Any) -> Self:
-        """A copy with some fields changed. The constructor does not run."""
+        """A copy with some fields changed. The constructor does not run, so checks no value.
+
+        Raises:
+            ValueError: for a field that would then disagree with another.
+        """
+        if coupled := [field for field in self._coupled if field in changes]:
+            name = type(self).__name__
+            raise ValueError(
+                f"replace cannot change {coupled[0]}, since other fields of this {name} must agree "
+                f"with it: build a new {name}"
+            )
+        return self._overwrite(**changes)
+
+    def _overwrite(self, **changes: Any) -> Self:
+        """`replace`, for a caller that keeps the fields in step itself."""
         if unknown := changes.keys() - vars(self).keys():
             raise TypeError(f"{type(self).__name__} has no field {sorted(unknown)[0]!r}")
         return self._assemble(vars(self) | changes)

@@ -43,6 +43,9 @@ class CausalMDP(MDP):
     parent_transitions: Float[Array, "S Z S"]
     parent_rewards: Float[Array, "S Z"]
 
+    _coupled = ("parents", "parent_transitions", "parent_rewards", "scopes")
+    _derived = ("transitions", "rewards", "transition_rewards", "available", "noise")
+
     def __init__(
         self,
         parents: TableLike,
@@ -94,11 +97,6 @@ class CausalMDP(MDP):
             parent_transitions=check.stored(rows),
             parent_rewards=check.stored(paid[..., 0]),
         )
-
-    @property
-    def parent_values(self) -> int:
-        """The number of joint values of the parents, Z."""
-        return self.parents.shape[-1]
 
 
 class FactoredCausalMDP(CausalMDP):

@@ -48,6 +48,8 @@ class ConstrainedMDP(PyTree):
     budget: Float[Array, " I"]
     cost_range: Float[Array, "I 2"]
 
+    _coupled = ("mdp", "costs")
+
     def __init__(
         self, mdp: MDP, costs: TableLike, budget: TableLike, *, cost_range: TableLike | None = None
     ) -> None:

@@ -65,6 +65,11 @@ class LargeFactoredEnvironment(FactoredEnvironment):
     @classmethod
     def solver(cls, mdp: MDP) -> Solver:
         assert isinstance(mdp, LargeFactoredMDP)
+        if mdp.term_means is None:
+            raise ValueError(
+                "this model's rewards were replaced, so they are no longer a sum of terms: to run "
+                "it, build a new FactoredMDP"
+            )
         checked_horizon(mdp.horizon, mdp.scopes)
         check_model(mdp)
         return Solver(_solve)

@@ -24,7 +24,7 @@ from jaxucb.factored.scopes import (
     joint,
 )
 from jaxucb.factored.validation import FactorValidator
-from jaxucb.mdp import MDP
+from jaxucb.mdp import MDP, plain
 from jaxucb.numerics.tables import gather, lookup
 from jaxucb.typing import Scalar
 from jaxucb.validation import Validator, checked_noise
@@ -34,6 +34,8 @@ MOST_STAGED_PAIRS = 2**28
 
 # As a share of a declared range, how far rounding may leave a term outside it.
 _SLACK = 2e-3
+# A model in which `replace` changes one of these is no longer factored.
+_FLAT_FIELDS = ("transitions", "transition_rewards", "available", "noise")
 
 
 class FactoredMDP(MDP):
@@ -67,6 +69,8 @@ class FactoredMDP(MDP):
     terms: Float[Array, "S A l"]
 
     _scopes: ClassVar[type[Scopes]] = Scopes
+    _coupled = ("scopes", "terms", "table", "term_means")
+    _derived: ClassVar[tuple[str, ...]] = ("rewards", *_FLAT_FIELDS)
 
     def __init__(
         self,
@@ -176,7 +180,8 @@ class LargeFactoredMDP(FactoredMDP):
 
     Attributes:
         table: the factors.
-        term_means: [Y], the mean at each row of each term.
+        term_means: [Y], the mean at each row of each term. It is None once `replace` has changed
+            the rewards. Such a model can be solved, but not run.
     """
 
     # As class variables, these two fields are no longer leaves.
@@ -185,6 +190,8 @@ class LargeFactoredMDP(FactoredMDP):
     table: FactoredTable
     term_means: Float[Array, " Y"]
     _scopes: ClassVar[type[Scopes]] = LargeScopes
+    _derived = _FLAT_FIELDS
+    _reward_parts = "term_means"
 
     __init__ = FactoredMDP.__init__
 
@@ -243,16 +250,12 @@ class LargeFactoredMDP(FactoredMDP):
         """What the planners take means with."""
         return self.table
 
-    def dense(self) -> FactoredMDP:
+    def dense(self) -> MDP:
         """The same model with its flat tables, if they fit in memory."""
+        if self.term_means is None:
+            return plain(self)
         fields = dataclasses.fields(FactoredMDP)
         return FactoredMDP._assemble({field.name: getattr(self, field.name) for field in fields})
-
-    def replace(self, **changes: Any) -> FactoredMDP:  # type: ignore[override]
-        """A copy with some fields changed. It has flat tables if one is among them."""
-        if changes.keys() & {"transitions", "transition_rewards", "terms"}:
-            return self.dense().replace(**changes)
-        return super().replace(**changes)
 
     def terms_at(self, *pair: Int[Array, ""]) -> Float[Array, " l"]:
         *batch, state, action = pair

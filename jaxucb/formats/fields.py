@@ -41,8 +41,6 @@ def require_valid(mdp: MDP) -> None:
 def with_horizon(mdp: MDP, horizon: int | None) -> MDP:
     """The same model with another horizon, which a staged one cannot have."""
     horizon = None if horizon is None else check_integer("horizon", horizon, most=MOST_STEPS)
-    if mdp.staged and horizon != mdp.horizon:
-        raise ValueError(f"the model has {mdp.horizon} stages, so it needs horizon={mdp.horizon}")
     return mdp.replace(horizon=horizon)
 
 
@@ -90,8 +88,8 @@ def restore(fields: Fields) -> MDP:
         _require_agreement(name, table, getattr(rebuilt, name), slack)
     # The constructor's tables go first, so that memory never holds both.
     dtypes = {name: getattr(rebuilt, name).dtype for name in tables}
-    rebuilt = rebuilt.replace(**dict.fromkeys(tables))
-    return rebuilt.replace(**{name: jnp.asarray(tables[name], dtypes[name]) for name in tables})
+    rebuilt = rebuilt._overwrite(**dict.fromkeys(tables))
+    return rebuilt._overwrite(**{name: jnp.asarray(tables[name], dtypes[name]) for name in tables})
 
 
 def _four_axes(table: np.ndarray) -> np.ndarray:
@@ -110,7 +108,7 @@ def _sparse_model(tables: dict[str, np.ndarray], options: Options) -> MDP:
         _require_agreement(name, tables[name], rebuilt, 1e-5)
     masses = np.array(mdp.table.probabilities)
     masses[possible_slots(mdp)[1:]] = tables["probability"]
-    return mdp.replace(table=mdp.table.replace(probabilities=jnp.asarray(masses)))
+    return mdp._overwrite(table=mdp.table.replace(probabilities=jnp.asarray(masses)))
 
 
 def _require_agreement(

@@ -238,7 +238,7 @@ def _centred(game: Game) -> tuple[Game, Float[Array, "*H"]]:
     """The game with the offsets taken out of its mean rewards, and those offsets."""
     offsets = _offsets(game)
     rewards = game.joint.rewards - offsets[..., None, None]
-    return game.replace(joint=game.joint.replace(rewards=rewards)), offsets
+    return game.replace(joint=game.joint._overwrite(rewards=rewards)), offsets
 
 
 @per_device

@@ -29,6 +29,9 @@ class MixtureMDP(MDP):
     kernels: Float[Array, "d S A S"]
     weights: Float[Array, "*H d"]
 
+    _coupled = ("kernels", "weights")
+    _derived = ("transitions", "available")
+
     def __init__(
         self,
         kernels: TableLike,

@@ -59,6 +59,8 @@ class LinearMDP(PyTree):
     transition_rewards: ClassVar[None] = None
     pays_by_successor: ClassVar[bool] = False
 
+    _coupled = ("features", "reward_weights", "rewards", "available", "horizon", "noise")
+
     def __init__(
         self,
         features: TableLike,

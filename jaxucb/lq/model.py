@@ -53,6 +53,8 @@ class LQSystem(PyTree):
     state_limit: Float[Array, ""]
     horizon: ClassVar[None] = None
 
+    _coupled = ("noise_covariance", "noise_root", "noise_deviation")
+
     def __init__(
         self,
         a: TableLike,

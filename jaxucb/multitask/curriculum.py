@@ -6,20 +6,20 @@ from typing import ClassVar, NamedTuple
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax import Array
 from jaxtyping import Bool, Float, Int
 
-from jaxucb.checks import check_returned, check_same_types, is_traced
+from jaxucb.checks import check_returned, check_same_types
 from jaxucb.mdp import MDP
 from jaxucb.multitask.environment import (
     SequenceRegret,
     TasksEnvironment,
     TasksSpec,
     check_tasks,
+    pooled_successors,
     prepare_tasks,
 )
-from jaxucb.multitask.model import EpisodicTasks, Tasks, member, with_shared_range
+from jaxucb.multitask.model import EpisodicTasks, Tasks, episodic_batch, member
 from jaxucb.multitask.teachers import Episode, Teacher
 from jaxucb.numerics.bits import RandomBits, bits_to_key, fold_in, key_to_bits
 from jaxucb.numerics.sums import KahanSum
@@ -27,7 +27,6 @@ from jaxucb.numerics.tables import lookup, select
 from jaxucb.simulation import Metrics, Scene, Solver, solver_for
 from jaxucb.simulation.environment import Outcome
 from jaxucb.tabular.regret import Curves, EpisodicMemory
-from jaxucb.tabular.sampling import Sampler, sparse_successors
 from jaxucb.tabular.suboptimality import Policy
 from jaxucb.typing import Key, Tree
 
@@ -51,7 +50,7 @@ class Curriculum(EpisodicTasks):
             raise ValueError(
                 f"teacher must be a jaxucb.multitask.Teacher, such as InOrder(100), not {teacher!r}"
             )
-        vars(self).update(tasks=with_shared_range(tasks), teacher=teacher)
+        vars(self).update(tasks=episodic_batch(tasks), teacher=teacher)
         teacher.init(self.count)
 
     @property
@@ -193,24 +192,12 @@ class CurriculumMetrics(SequenceRegret):
 def _jitted_prepare(successors: int | None) -> Callable[[Curriculum], CurriculumEnvironment]:
     @jax.jit
     def prepare(model: Curriculum) -> CurriculumEnvironment:
-        tasks = prepare_tasks(model.tasks)
-        if successors:
-            samplers = jax.vmap(lambda task: Sampler.of(task, successors))(model.tasks)
-            tasks = tasks.replace(sampler=samplers)
-        return CurriculumEnvironment(tasks, model.teacher)
+        return CurriculumEnvironment(prepare_tasks(model.tasks, successors), model.teacher)
 
     return prepare
-
-
-def _pooled_successors(tasks: MDP) -> int | None:
-    """`sparse_successors`, counted over all the tasks together, since a learner may pool them."""
-    if type(tasks) is not MDP or is_traced(tasks):
-        return None
-    first = jax.tree.map(lambda table: np.asarray(table)[0], tasks)
-    return sparse_successors(first.replace(transitions=np.asarray(tasks.transitions).sum(axis=0)))
 
 
 @solver_for.register
 def _solver(model: Curriculum) -> Solver:
     check_tasks("Curriculum", model.tasks)
-    return Solver(_jitted_prepare(_pooled_successors(model.tasks)))
+    return Solver(_jitted_prepare(pooled_successors(model.tasks)))

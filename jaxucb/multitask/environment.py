@@ -22,7 +22,7 @@ from jaxucb.simulation import Metrics, ModelEnvironment, Scene, Solver, prepare,
 from jaxucb.simulation.environment import Outcome
 from jaxucb.tabular.environment import TabularEnvironment
 from jaxucb.tabular.regret import EpisodicMemory, EpisodicRegret, VisitCounts
-from jaxucb.tabular.sampling import pair_at
+from jaxucb.tabular.sampling import Sampler, pair_at, sparse_successors
 from jaxucb.tabular.suboptimality import Policy
 from jaxucb.typing import Key
 
@@ -160,9 +160,19 @@ class SequenceRegret(EpisodicRegret):
         return super().after_step(scene, memory._replace(gaps=memory.gaps.add(gap)), transition)
 
 
-def prepare_tasks(tasks: MDP) -> TabularEnvironment:
-    """The batch of the environments of a batch of tasks."""
-    return cast(TabularEnvironment, jax.vmap(prepare)(tasks))
+def prepare_tasks(tasks: MDP, successors: int | None = None) -> TabularEnvironment:
+    """The batch of the environments of a batch of tasks, with these `pooled_successors`."""
+    environments = cast(TabularEnvironment, jax.vmap(prepare)(tasks))
+    if successors is None:
+        return environments
+    return environments.replace(sampler=jax.vmap(lambda task: Sampler.of(task, successors))(tasks))
+
+
+def pooled_successors(tasks: MDP) -> int | None:
+    """`sparse_successors`, counted over all the tasks together, since a learner may pool them."""
+    if type(tasks) is not MDP or is_traced(tasks.transitions):
+        return None
+    return sparse_successors(tasks._overwrite(transitions=np.asarray(tasks.transitions).any(0)))
 
 
 def check_tasks(name: str, tasks: MDP) -> None:

@@ -48,10 +48,8 @@ def stacked(tasks: Tasks) -> MDP:
 
 
 def with_shared_range(tasks: Tasks) -> MDP:
-    """Episodic tasks that one agent can play, as a batch with the reward range that holds all."""
+    """Tasks that one agent can play, as a batch with the reward range that holds all."""
     tasks = stacked(tasks)
-    if tasks.horizon is None:
-        raise ValueError("the tasks of a sequence need a horizon")
     if tasks.operator is not None and not isinstance(tasks, SparseMDP):
         raise ValueError(f"a {type(tasks).__name__} is too large to be one of several tasks")
     check = Validator(tasks.rewards.dtype)
@@ -61,7 +59,14 @@ def with_shared_range(tasks: Tasks) -> MDP:
     ranges = check.floats("reward_range", tasks.reward_range)
     xp = namespace(ranges)
     ranges = xp.broadcast_to(xp.stack([ranges[:, 0].min(), ranges[:, 1].max()]), ranges.shape)
-    return tasks.replace(rewards=check.stored(tasks.rewards), reward_range=check.stored(ranges))
+    return tasks._overwrite(rewards=check.stored(tasks.rewards), reward_range=check.stored(ranges))
+
+
+def episodic_batch(tasks: Tasks) -> MDP:
+    """`with_shared_range`, for tasks that must have a horizon."""
+    if (tasks := with_shared_range(tasks)).horizon is None:
+        raise ValueError("the tasks of a sequence need a horizon")
+    return tasks
 
 
 def check_lengths(name: str, lengths: int | Sequence[int], most: int = MOST_STEPS) -> Lengths:
@@ -93,6 +98,8 @@ class EpisodicTasks(PyTree):
 
     tasks: MDP
 
+    _coupled = ("tasks",)
+
     @property
     def horizon(self) -> int:
         """The length of an episode."""
@@ -119,7 +126,7 @@ class TaskSequence(EpisodicTasks):
     episodes_per_task: Lengths = static()
 
     def __init__(self, tasks: Tasks, *, episodes_per_task: int | Sequence[int]) -> None:
-        tasks = with_shared_range(tasks)
+        tasks = episodic_batch(tasks)
         count, longest = len(tasks.initial), MOST_STEPS // (tasks.horizon or 1)
         lengths = check_lengths("episodes_per_task", episodes_per_task, longest)
         if isinstance(lengths, tuple) and len(lengths) != count:

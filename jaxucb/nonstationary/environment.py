@@ -6,15 +6,12 @@ from typing import NamedTuple, cast
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax import Array
 from jaxtyping import Bool, Float, Int
 
 from jaxucb.agents.baselines import Optimal
 from jaxucb.agents.protocol import Agent, Spec, Transition, spec_of
-from jaxucb.checks import is_traced
-from jaxucb.mdp import MDP
-from jaxucb.multitask.environment import check_tasks, prepare_tasks
+from jaxucb.multitask.environment import check_tasks, pooled_successors, prepare_tasks
 from jaxucb.multitask.model import member
 from jaxucb.nonstationary.model import NonstationaryMDP
 from jaxucb.nonstationary.planning import Episode
@@ -33,7 +30,7 @@ from jaxucb.tabular.regret import (
     EpisodicRegret,
     VisitCounts,
 )
-from jaxucb.tabular.sampling import Sampler, pair_at, sparse_successors
+from jaxucb.tabular.sampling import pair_at
 from jaxucb.tabular.suboptimality import Policy
 from jaxucb.typing import Key
 
@@ -187,18 +184,10 @@ class AverageRewardDynamicRegret(CountedMetrics):
 def _jitted_solve(successors: int | None) -> Callable[[NonstationaryMDP], NonstationaryEnvironment]:
     @jax.jit
     def solve(model: NonstationaryMDP) -> NonstationaryEnvironment:
-        sampler = jax.vmap(lambda mdp: Sampler.of(mdp, successors))(model.models)
-        members = prepare_tasks(model.models).replace(sampler=sampler)
+        members = prepare_tasks(model.models, successors)
         return NonstationaryEnvironment(members, model.timetable, model.order)
 
     return solve
-
-
-def _successors(models: MDP) -> int | None:
-    """`sparse_successors` over all the models together, since an agent's counts outlive each."""
-    if is_traced(models.transitions):
-        return None
-    return sparse_successors(models.replace(transitions=np.asarray(models.transitions).any(axis=0)))
 
 
 @solver_for.register
@@ -206,4 +195,4 @@ def _solver(model: NonstationaryMDP) -> Solver:
     if model.order.ndim != 1:
         raise ValueError("this NonstationaryMDP is a batch of models: map over it with jax.vmap")
     check_tasks("NonstationaryMDP", model.models)
-    return Solver(_jitted_solve(_successors(model.models)))
+    return Solver(_jitted_solve(pooled_successors(model.models)))

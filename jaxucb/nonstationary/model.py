@@ -1,7 +1,5 @@
 """A model that changes with time: M tabular models, and the steps at which each is in force."""
 
-import dataclasses
-
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -11,8 +9,8 @@ from jaxtyping import Bool, Float, Int
 
 from jaxucb.arrays import require_size
 from jaxucb.checks import check_flag, check_integer, is_traced
-from jaxucb.mdp import MDP, require_flat_noise
-from jaxucb.multitask.model import Tasks, stacked, with_shared_range
+from jaxucb.mdp import MDP, plain, require_flat_noise
+from jaxucb.multitask.model import Tasks, with_shared_range
 from jaxucb.nonstationary.timetable import Timetable, check_whole_numbers
 from jaxucb.numerics.tables import lookup
 from jaxucb.pytree import PyTree
@@ -55,6 +53,8 @@ class NonstationaryMDP(PyTree):
     models: MDP
     timetable: Timetable
     order: Int[Array, " K"]
+
+    _coupled = ("models",)
 
     def __init__(
         self,
@@ -130,16 +130,14 @@ class NonstationaryMDP(PyTree):
 def _batch_of(models: Tasks) -> MDP:
     """Plain, dense models as a batch, with the reward range that holds all of theirs."""
 
-    def plain(model: object) -> object:
+    def flat(model: object) -> object:
         if not isinstance(model, MDP):
             return model
         require_flat_noise(model)
-        return MDP._assemble({f.name: getattr(model, f.name) for f in dataclasses.fields(MDP)})
+        return plain(model)
 
     try:
-        batch = stacked(jax.tree.map(plain, models, is_leaf=lambda node: isinstance(node, MDP)))
-        # Tasks are episodic, but sharing a range has nothing to do with that.
-        return with_shared_range(batch.replace(horizon=1)).replace(horizon=batch.horizon)
+        return with_shared_range(jax.tree.map(flat, models, is_leaf=lambda x: isinstance(x, MDP)))
     except ValueError as error:
         raise ValueError(str(error).replace("task", "model")) from None
 
@@ -197,4 +195,4 @@ def _mixture(ends: MDP, weight: Float[Array, ""]) -> MDP:
     # A transition pays the mean of what the two ends pay for it, weighted by their chances of it.
     possible = mixed.transitions > 0
     share = weight * ends.transitions[1] / jnp.where(possible, mixed.transitions, 1)
-    return mixed.replace(transition_rewards=between(ends.transition_rewards, share))
+    return mixed._overwrite(transition_rewards=between(ends.transition_rewards, share))

@@ -89,6 +89,8 @@ class Problem(PyTree):
     discount: Scalar | None
     by_stage: bool = static()
 
+    _coupled = ("mdp", "by_stage")
+
     def __init__(self, mdp: MDP, *, discount: Scalar | None = None, by_stage: bool = False) -> None:
         by_stage = check_by_stage(by_stage, check_mdp(mdp).horizon, mdp.staged)
         discount = check_criterion(mdp.horizon, by_stage, discount)

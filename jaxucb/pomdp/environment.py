@@ -202,7 +202,7 @@ def _environment(model: POMDP, solution: POMDPSolution) -> POMDPEnvironment:
     cdfs = map(integer_cdf, (model.initial, model.transitions, model.emissions))
     rows = *cdfs, observation_probabilities(model.transitions, model.emissions)
     centred, best = centre(model)[0], check_graph(model, solution.policy)
-    size = graph_value(centred.replace(rewards=abs(centred.rewards)), best, 1.0)
+    size = graph_value(centred._overwrite(rewards=abs(centred.rewards)), best, 1.0)
     rounding = _ROUNDINGS * jnp.finfo(size.dtype).eps * size
     optimum = graph_value(centred, best, 1.0)
     return POMDPEnvironment(model, solution, Distributions._make(rows), optimum, rounding)

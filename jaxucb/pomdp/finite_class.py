@@ -74,7 +74,7 @@ def _member(batch: POMDP, number: int) -> POMDP:
 
 
 def _solved(model: POMDP, offset: Array) -> tuple[tuple[Array, ...], Array, PolicyGraph]:
-    solution = solve(model.replace(rewards=model.rewards - offset))
+    solution = solve(model._overwrite(rewards=model.rewards - offset))
     tables = model.initial, model.transitions, model.emissions, model.rewards
     return tables, solution.value, solution.policy
 

@@ -55,6 +55,8 @@ class POMDP(PyTree):
     action_names: Names = static()
     observation_names: Names = static()
 
+    _coupled = ("rewards",)
+
     def __init__(
         self,
         transitions: TableLike,
@@ -149,7 +151,7 @@ def on_host(model: POMDP) -> POMDP:
 
     if not all(np.isfinite(table).all() for table in (model.transitions, model.emissions)):
         raise ValueError("this POMDP is NaN, since it was built from invalid traced tables")
-    return model.replace(
+    return model._overwrite(
         transitions=normalised(model.transitions),
         emissions=normalised(model.emissions),
         initial=normalised(model.initial),

@@ -96,7 +96,7 @@ def check_graph(model: POMDP, policy: Graph) -> StochasticPolicyGraph:
 def centre(model: POMDP) -> tuple[POMDP, Float[Array, ""]]:
     """The model without its rewards' common offset, which would use up digits; and that offset."""
     offset = common_offset(model.rewards.max(-1))
-    return model.replace(rewards=model.rewards - offset), offset
+    return model._overwrite(rewards=model.rewards - offset), offset
 
 
 @jax.jit

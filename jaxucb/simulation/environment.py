@@ -219,6 +219,8 @@ class ModelEnvironment(Environment):
     at every step. `reset` and `step` hash first, so they work with any key.
     """
 
+    _coupled = ("model",)
+
     @property
     def horizon(self) -> int | None:  # type: ignore[override]
         return self.model.horizon

@@ -1,7 +1,6 @@
 """The sparse model."""
 
-import dataclasses
-from typing import Any, ClassVar
+from typing import ClassVar
 
 import jax
 import jax.numpy as jnp
@@ -9,7 +8,7 @@ from jax import Array
 from jaxtyping import Float
 
 from jaxucb.arrays import require_size
-from jaxucb.mdp import MDP
+from jaxucb.mdp import MDP, plain
 from jaxucb.sparse.table import SparseTable
 
 
@@ -39,6 +38,10 @@ class SparseMDP(MDP):
     table: SparseTable
     slot_rewards: Float[Array, "R K"] | None
 
+    _coupled = ("table", "slot_rewards")
+    _derived = ("transitions", "transition_rewards")
+    _reward_parts = "slot_rewards"
+
     def __init__(self) -> None:
         raise TypeError("make a SparseMDP with jaxucb.from_entries(..., sparse=True)")
 
@@ -64,13 +67,7 @@ class SparseMDP(MDP):
 
     def dense(self) -> MDP:
         """The same model with [S, A, S] tables."""
-        return MDP._assemble({f.name: getattr(self, f.name) for f in dataclasses.fields(MDP)})
-
-    def replace(self, **changes: Any) -> MDP:  # type: ignore[override]
-        """A copy with some fields changed. It is dense if a dense table is among them."""
-        if changes.keys() & {"transitions", "transition_rewards"}:
-            return self.dense().replace(**changes)
-        return super().replace(**changes)
+        return plain(self)
 
 
 def _filled(table: SparseTable, by_slot: Array, bounds: Array | None) -> Float[Array, "... S A S"]:

@@ -1,6 +1,5 @@
 """A model whose episodes end at terminal states."""
 
-import dataclasses
 import functools
 from collections.abc import Iterable
 from typing import TYPE_CHECKING, TypeAlias, cast
@@ -15,7 +14,7 @@ from jaxtyping import Bool, Float, Int
 from jaxucb.arrays import TableLike
 from jaxucb.checks import check_count, check_integer, is_traced
 from jaxucb.formats import gym
-from jaxucb.mdp import MDP, require_flat_noise
+from jaxucb.mdp import MDP, plain, require_flat_noise
 from jaxucb.pytree import PyTree
 from jaxucb.sparse.model import SparseMDP
 from jaxucb.ssp.graph import can_reach
@@ -57,6 +56,8 @@ class SSP(PyTree):
     mdp: MDP
     terminal: Bool[Array, " S"]
     episodes: Int[Array, ""] | None
+
+    _coupled = ("mdp", "terminal")
 
     def __init__(
         self, mdp: MDP, *, terminal: Selection | None = None, episodes: Count | None = None
@@ -132,13 +133,11 @@ def shortest_path(mdp: MDP, *, goal: Selection | None = None, episodes: Count | 
         goals = best == best.max()
     else:
         goals = jnp.asarray(_mask("goal", goal, mdp))
-    by_successor = "slot_rewards" if isinstance(mdp, SparseMDP) else "transition_rewards"
     costly = mdp.replace(
         rewards=jnp.full_like(mdp.rewards, -1),
         reward_range=jnp.array([-1, 0], mdp.rewards.dtype),
         noise=None,
         reward_std=None,
-        **{by_successor: None},
     )
     return SSP(costly, terminal=goals, episodes=episodes)
 
@@ -169,9 +168,7 @@ def _stationary_table(mdp: MDP) -> MDP:
     if mdp.staged:
         raise ValueError("this model's tables depend on the stage, so its episodes need a horizon")
     require_flat_noise(mdp)
-    if not isinstance(mdp, SparseMDP):
-        mdp = MDP._assemble({f.name: getattr(mdp, f.name) for f in dataclasses.fields(MDP)})
-    return mdp.replace(horizon=None)
+    return (mdp if isinstance(mdp, SparseMDP) else plain(mdp)).replace(horizon=None)
 
 
 def _mask(name: str, states: Selection, mdp: MDP) -> Bool[Array | np.ndarray, " S"]:
@@ -217,7 +214,7 @@ def _absorbing(mdp: MDP, terminal: Bool[Array, " S"]) -> MDP:
     def at(rows: Array, new: ArrayLike, old: Array | None) -> Array | None:
         return None if old is None else jnp.where(rows, new, old)
 
-    mdp = mdp.replace(rewards=at(terminal[:, None], 0, mdp.rewards))
+    mdp = mdp._overwrite(rewards=at(terminal[:, None], 0, mdp.rewards))
     if isinstance(mdp, SparseMDP):
         table, origins = mdp.table, mdp.table.row_pairs()[:, None] // mdp.actions
         row, slot = jnp.indices(table.successors.shape, sparse=True)
@@ -226,9 +223,9 @@ def _absorbing(mdp: MDP, terminal: Bool[Array, " S"]) -> MDP:
             successors=ended(origins, table.successors),
             probabilities=ended((row < table.pairs) & (slot == 0), table.probabilities),
         )
-        return mdp.replace(table=table, slot_rewards=ended(0, mdp.slot_rewards))
+        return mdp._overwrite(table=table, slot_rewards=ended(0, mdp.slot_rewards))
     ended = functools.partial(at, terminal[:, None, None])
-    return mdp.replace(
+    return mdp._overwrite(
         transitions=ended(jnp.eye(mdp.states, dtype=bool)[:, None], mdp.transitions),
         transition_rewards=ended(0, mdp.transition_rewards),
     )

@@ -273,6 +273,6 @@ def test_only_the_baselines_pay_for_27_times_the_interventions(name):
     assert change < 3 if name.startswith("C") else change > 3
     if name.startswith("C"):
         repeated = ("transitions", "rewards", "transition_rewards", "available", "parents")
-        copies = few.replace(**{x: jnp.repeat(getattr(few, x), 27, axis=2) for x in repeated})
+        copies = few._overwrite(**{x: jnp.repeat(getattr(few, x), 27, axis=2) for x in repeated})
         # Rounding can turn a near-tie, after which two runs part.
         assert np.median(abs(final_regrets(agent, copies) / before - 1)) < 1e-4

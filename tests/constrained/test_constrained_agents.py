@@ -266,7 +266,7 @@ def test_a_run_continues_in_its_own_model_only():
         jaxucb.advance(agent, problem, half, steps=297).metrics,
         whole,
     )
-    for other in (ring(budget=2), problem.replace(costs=problem.costs / 2)):
+    for other in (ring(budget=2), problem._overwrite(costs=problem.costs / 2)):
         with pytest.raises(ValueError, match="model"):
             jaxucb.advance(agent, other, half, steps=6)
 

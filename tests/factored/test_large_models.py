@@ -42,7 +42,9 @@ def test_a_model_past_the_flat_limit_holds_nothing_larger_than_its_pairs():
 @pytest.mark.quick
 def test_the_flat_tables_are_made_on_demand():
     large, flat = both(available=AVAILABLE, initial=3, noise="gaussian", reward_std=0.5)
-    assert jax.tree.structure(large.dense().replace(scopes=flat.scopes)) == jax.tree.structure(flat)
+    assert jax.tree.structure(large.dense()._overwrite(scopes=flat.scopes)) == jax.tree.structure(
+        flat
+    )
     assert_close((large.dense(), large.term_floors), (flat, flat.term_floors))
 
 

@@ -59,7 +59,7 @@ def test_schedules_and_pieces_give_the_same_run():
     )
     rest = jaxucb.advance(learner, problem, part.state, steps=350)
     np.testing.assert_allclose(rest.metrics["estimate"], whole.metrics["estimate"][0], 1e-5)
-    other = problem.replace(mdp=problem.mdp.replace(rewards=problem.mdp.rewards / 2))
+    other = problem._overwrite(mdp=problem.mdp.replace(rewards=problem.mdp.rewards / 2))
     with pytest.raises(ValueError, match="another model"):
         jaxucb.advance(learner, other, part.state, steps=350)
 

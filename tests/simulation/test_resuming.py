@@ -53,7 +53,9 @@ def test_a_checksum_forgives_rounding_and_notices_one_entry_or_setting():
     own, rows = jax.jit(checksum)(lock), np.asarray(lock.tasks.transitions)
 
     def differs(**tables):
-        return disagree(own, jax.jit(checksum)(lock.replace(tasks=lock.tasks.replace(**tables))))
+        return disagree(
+            own, jax.jit(checksum)(lock._overwrite(tasks=lock.tasks._overwrite(**tables)))
+        )
 
     roundings = np.random.default_rng(0).integers(-2, 3, rows.shape) * np.finfo(np.float32).eps
     assert not differs(transitions=np.float32(rows * (1 + roundings)))

@@ -21,7 +21,7 @@ def slots(mdp):
     sizes = {"states": mdp.states, "actions": mdp.actions, "sparse": True}
     full = from_entries(*every, 1 / mdp.states, 0, **sizes)
     table = full.table.replace(probabilities=jnp.asarray(rows))
-    return full.replace(table=table, rewards=mdp.rewards, available=mdp.available)
+    return full._overwrite(table=table, rewards=mdp.rewards, available=mdp.available)
 
 
 @pytest.fixture(scope="module")
