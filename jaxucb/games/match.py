@@ -14,9 +14,10 @@ from jaxucb.games.greedy import Maximin
 from jaxucb.games.model import Game, paired, require_single
 from jaxucb.games.planning import AverageRewardSolution, FiniteHorizonSolution
 from jaxucb.games.players import IndependentLearner
-from jaxucb.games.protocol import GameSpec, Pairing, Player, Strategies
+from jaxucb.games.protocol import GameSpec, Pairing, Player, Strategies, require_game
 from jaxucb.numerics.bits import fold_in
 from jaxucb.pytree import static
+from jaxucb.simulation import Scene, prepare
 from jaxucb.simulation.driver import check_agent_type
 from jaxucb.simulation.interaction import plans_at
 from jaxucb.typing import Tree
@@ -102,6 +103,24 @@ class Match(Pairing):
         first, second = (player.recommend(view, own) for (player, view), own in views)
         return (first, second) if self.self_play else first
 
+    def stopped(self, spec: GameSpec, state: States) -> Bool[Array, ""] | None:
+        views = zip(self._views(spec), state, strict=True)
+        votes = [player.stopped(view, own) for (player, view), own in views]
+        cast = [vote for vote in votes if vote is not None]
+        return functools.reduce(jnp.logical_and, cast) if cast else None
+
+    def curves(self, scene: Scene) -> dict[str, Float[Array, ""]]:
+        views = zip(self._views(require_game(scene.spec)), scene.state, strict=True)
+        first, second = (
+            scene._replace(agent=player, spec=view, state=own) for (player, view), own in views
+        )
+        curves = first.agent.curves(first)
+        # Its side of the game is solved only for a second player that has curves.
+        if second.agent.curves(second):
+            second = second._replace(environment=prepare(scene.environment.model.swapped()))
+            curves = curves | {f"second_{x}": y for x, y in second.agent.curves(second).items()}
+        return curves
+
     def cadence(self, spec: GameSpec) -> Cadence:
         return min(self._cadences(spec), key=_MOST_OFTEN_FIRST.index)
 
@@ -177,6 +196,9 @@ def versus(first: Agent, second: Agent) -> Match:
 
     Regret is what `first` loses to the game's value, and is negative if `second` errs more.
 
+    If players have certificates of their own, the run ends once each of those has `stopped`. Their
+    own `curves` join the metrics, and the names of the second's start with "second_".
+
     Args:
         first: the maximiser. It is a `Player`, a `ModelBased` agent whose greedy operator is
             `Maximin`, or any tabular agent, which then sees only its own actions and rewards.
@@ -199,6 +221,8 @@ def versus(first: Agent, second: Agent) -> Match:
 
 def self_play(player: Agent) -> Match:
     """Two independent copies of `player`, in episodes. Regret is the sum of their Nash gaps.
+
+    The copies stop the run, and add their curves, as the players of `versus` do.
 
     Args:
         player: as for `versus`. It must keep to one policy within each episode.

@@ -18,6 +18,7 @@ from jaxucb.games.protocol import NEEDS_TWO_PLAYERS, GameSpec, Player, require_g
 from jaxucb.games.shapley import pure_bounds
 from jaxucb.numerics import samplers
 from jaxucb.numerics.bits import key_to_bits
+from jaxucb.simulation import Scene
 from jaxucb.simulation.interaction import UnknownModel
 from jaxucb.typing import Flag, Tree
 from jaxucb.validation import MOST_SLACK
@@ -177,6 +178,13 @@ class IndependentLearner(Player):
 
     def recommend(self, spec: GameSpec, state: Tree) -> Float[Array, "*H S A"]:
         return self._mixed(spec, self.agent.recommend(self.view(spec), state))
+
+    def stopped(self, spec: GameSpec, state: Tree) -> Bool[Array, ""] | None:
+        return self.agent.stopped(self.view(spec), state)
+
+    def curves(self, scene: Scene) -> dict[str, Float[Array, ""]]:
+        spec = self.view(require_game(scene.spec))
+        return self.agent.curves(scene._replace(agent=self.agent, spec=spec))
 
     def cadence(self, spec: GameSpec) -> Cadence:
         return self.agent.cadence(self.view(spec))

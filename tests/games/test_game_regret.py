@@ -38,6 +38,35 @@ def test_episodic_regret_is_the_first_players_shortfall():
     assert np.isnan(out.regret) and np.isnan(out.reward) and not out.converged
 
 
+class Counting(jaxucb.agents.baselines.Uniform):
+    """Sums its rewards, stops after `steps`, and shows the game's value from its own side."""
+
+    steps: int
+
+    def init(self, spec):
+        return np.int32(0), np.float32(0)
+
+    def update(self, spec, state, transition):
+        return state[0] + 1, state[1] + transition.reward
+
+    def stopped(self, spec, state):
+        return state[0] >= self.steps
+
+    def curves(self, scene):
+        return {"earned": scene.state[1], "value": scene.environment.solution.values[0, 0]}
+
+
+def test_a_match_stops_once_both_players_have_and_shows_each_ones_curves():
+    game, play = games.repeated([[3, -1], [-2, 1]], horizon=1), runner(episodes=100, record=1)
+    environment = jaxucb.prepare(game)
+    for steps in ((7, 20), (20, 7)):
+        out = play(games.versus(*map(Counting, steps)), environment, KEY)
+        assert out.stopped_at == 20
+        assert out.metrics["earned"] == out.reward == -out.metrics["second_earned"]
+        values = out.metrics["value"][0], out.metrics["second_value"][0]
+        assert values == pytest.approx((1 / 7, -1 / 7), abs=1e-6)
+
+
 def test_a_best_responder_takes_all_that_can_be_taken():
     game = small_game(HORIZON)
     first, _ = references.random_strategies(game)
