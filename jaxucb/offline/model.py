@@ -9,7 +9,7 @@ from jaxtyping import Float
 from jaxucb import planning
 from jaxucb.agents.baselines import Optimal, Uniform
 from jaxucb.agents.protocol import Agent
-from jaxucb.checks import check_choice, check_scalar
+from jaxucb.checks import check_choice, check_scalar, is_traced
 from jaxucb.mdp import MDP, require_flat_noise
 from jaxucb.offline.data import Names
 from jaxucb.planning.policies import Policy, action_probabilities
@@ -23,25 +23,33 @@ Behaviour: TypeAlias = Policy | Uniform | Optimal
 MOST_DISCOUNT = 0.9999
 """Nearer 1, value iteration in float32 stalls over 0.1% short of its fixed point."""
 
+_TOTAL_REWARD = (
+    "For the total reward until a terminal state, give a horizon that is longer than the episodes, "
+    "as in mdp.replace(horizon=100) or read_log(log, horizon=100), and no discount"
+)
+
 
 def check_criterion(horizon: int | None, staged: bool, discount: Scalar | None) -> Scalar | None:
     """`discount`, if it and the horizon say what a policy is worth."""
     if discount is None:
         if horizon is None:
             raise ValueError(
-                "without a horizon, a policy's value needs a discount: give either. For the total "
-                "reward of a model that ends, give it a horizon that is longer than its episodes"
+                f"without a horizon, a policy's value needs a discount. {_TOTAL_REWARD}"
             )
         return None
     if staged:
         raise ValueError("a discount needs tables and counts that are the same at every stage")
+    if not is_traced(discount := check_scalar("discount", discount)) and discount == 1:
+        raise ValueError(f"discount must be at most {MOST_DISCOUNT}, not 1. {_TOTAL_REWARD}")
     return check_scalar("discount", discount, least=0, most=MOST_DISCOUNT)
 
 
 def check_mdp(mdp: object) -> MDP:
     """`mdp`, if it is one model that its tables describe."""
     if not isinstance(mdp, MDP):
-        raise ValueError(f"mdp must be a jaxucb.MDP, not a {type(mdp).__name__}")
+        # A stochastic shortest path problem holds one.
+        hint = f": pass its .mdp. {_TOTAL_REWARD}" if hasattr(mdp, "terminal") else ""
+        raise ValueError(f"mdp must be a jaxucb.MDP, not a {type(mdp).__name__}{hint}")
     check_model(mdp)
     require_flat_noise(mdp)
     return mdp
