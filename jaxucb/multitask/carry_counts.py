@@ -56,8 +56,7 @@ class CarryCounts(CurriculumAgent):
 
     def task_spec(self, spec: TasksSpec, task: Int[Array, ""] | int) -> Spec:
         # The learner is told the means, so to it the rewards have no noise.
-        sure = spec.replace(noise=None, reward_deviation=jnp.zeros_like(spec.reward_deviation))
-        return super().task_spec(sure.replace(side=spec.side[0]), task)
+        return spec.without_noise().replace(side=spec.side[0]).of_task(task)
 
     def init(self, spec: TasksSpec) -> SharedState:
         zero, learner = jnp.int32(0), self.agent.init(self.task_spec(spec, 0))

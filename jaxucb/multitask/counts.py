@@ -11,7 +11,6 @@ from jaxucb.agents.parts import Evidence, Statistics
 from jaxucb.agents.protocol import Agent, Spec, Transition
 from jaxucb.checks import check_key
 from jaxucb.mdp import MDP
-from jaxucb.multitask.environment import TasksSpec
 from jaxucb.multitask.model import Tasks, stacked
 from jaxucb.simulation import Observer, Scene, run
 from jaxucb.typing import Key
@@ -48,18 +47,13 @@ class Counter(Observer):
     """An observer that reports the `Counts` of the run so far, whatever the agent."""
 
     def init(self, scene: Scene) -> Statistics:
-        return Statistics.empty(_summing(scene.spec))
+        return Statistics.empty(scene.spec)
 
     def after_step(self, scene: Scene, memory: Statistics, transition: Transition) -> Statistics:
-        return memory.record(_summing(scene.spec), transition)
+        return memory.record(scene.spec, transition)
 
     def report(self, scene: Scene, memory: Statistics) -> Counts:
-        return counts_of(memory.evidence(_summing(scene.spec), scene.step))
-
-
-def _summing(spec: Spec) -> Spec:
-    """A sure reward can still differ from task to task, so among tasks every reward is added up."""
-    return spec.replace(noise=spec.noise or "bounded") if isinstance(spec, TasksSpec) else spec
+        return counts_of(memory.evidence(scene.spec, scene.step))
 
 
 def experience(

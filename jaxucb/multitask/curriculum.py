@@ -19,7 +19,7 @@ from jaxucb.multitask.environment import (
     pooled_successors,
     prepare_tasks,
 )
-from jaxucb.multitask.model import EpisodicTasks, Tasks, episodic_batch, member
+from jaxucb.multitask.model import EpisodicTasks, Tasks, member
 from jaxucb.multitask.teachers import Episode, Teacher
 from jaxucb.numerics.bits import RandomBits, bits_to_key, fold_in, key_to_bits
 from jaxucb.numerics.sums import KahanSum
@@ -50,7 +50,8 @@ class Curriculum(EpisodicTasks):
             raise ValueError(
                 f"teacher must be a jaxucb.multitask.Teacher, such as InOrder(100), not {teacher!r}"
             )
-        vars(self).update(tasks=episodic_batch(tasks), teacher=teacher)
+        self._hold(tasks)
+        vars(self).update(teacher=teacher)
         teacher.init(self.count)
 
     @property
@@ -107,16 +108,14 @@ class CurriculumEnvironment(TasksEnvironment):
 
     @property
     def model(self) -> Curriculum:  # type: ignore[override]
-        return Curriculum._assemble({"tasks": self.tasks.model, "teacher": self.teacher})
+        fields = {"tasks": self.tasks.model, "noise": self.noise, "teacher": self.teacher}
+        return Curriculum._assemble(fields)
 
     def spec(self, budget: Int[Array, ""]) -> TasksSpec:
         # A `SparseMDP`'s successors are counted for each task alone, which says nothing of all.
         pooled = self.tasks.sampler.support is not None
-        return (
-            super()
-            .spec(budget)
-            .replace(successors=self.tasks.sampler.successors if pooled else None)
-        )
+        successors = self.tasks.sampler.successors if pooled else None
+        return super().spec(budget).replace(successors=successors)
 
     def task_in(self, scene: Scene) -> tuple[Int[Array, ""], Bool[Array, ""]]:
         return scene.environment_state.task, scene.environment_state.changed
@@ -192,7 +191,9 @@ class CurriculumMetrics(SequenceRegret):
 def _jitted_prepare(successors: int | None) -> Callable[[Curriculum], CurriculumEnvironment]:
     @jax.jit
     def prepare(model: Curriculum) -> CurriculumEnvironment:
-        return CurriculumEnvironment(prepare_tasks(model.tasks, successors), model.teacher)
+        return CurriculumEnvironment(
+            prepare_tasks(model.tasks, successors), model.noise, model.teacher
+        )
 
     return prepare
 

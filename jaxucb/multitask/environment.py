@@ -1,7 +1,7 @@
 """Simulating a `TaskSequence`, and its regret against the task at hand."""
 
 import abc
-from typing import cast
+from typing import Self, cast
 
 import jax
 import jax.numpy as jnp
@@ -28,9 +28,24 @@ from jaxucb.typing import Key
 
 
 class TasksSpec(Spec):
-    """A `Spec` that also says how many tasks there are."""
+    """The `Spec` of all the tasks together, in which rewards that differ by task are noisy.
+
+    Attributes:
+        tasks: how many there are.
+        sure_in_a_task: whether that is the only noise.
+    """
 
     tasks: int = static(default=1)
+    sure_in_a_task: bool = static(default=False)
+
+    def without_noise(self) -> Self:
+        """The spec of a learner to which a pair always pays the same."""
+        return self.replace(noise=None, reward_deviation=jnp.zeros_like(self.reward_deviation))
+
+    def of_task(self, task: Int[Array, ""] | int) -> Self:
+        """What is true of one task, given side information that is a batch of every task's."""
+        spec = self.without_noise() if self.sure_in_a_task else self
+        return spec.replace(side=member(self.side, task))
 
 
 class SequenceSpec(TasksSpec):
@@ -44,9 +59,11 @@ class TasksEnvironment(ModelEnvironment):
 
     Attributes:
         tasks: the batch of their own environments.
+        noise: the model's.
     """
 
     tasks: TabularEnvironment
+    noise: str | None = static(compare=False)
 
     @property
     def solution(self) -> FiniteHorizonSolution:  # type: ignore[override]
@@ -59,7 +76,9 @@ class TasksEnvironment(ModelEnvironment):
     def spec(self, budget: Int[Array, ""]) -> TasksSpec:
         specs = jax.vmap(spec_of, (0, None))(self.tasks.model, budget)
         spec = member(specs, 0).replace(reward_deviation=specs.reward_deviation.max())
-        return TasksSpec(**vars(spec), tasks=len(specs.available))
+        if self.noise:
+            spec = spec.replace(noise=self.noise, reward_deviation=jnp.asarray(0.5, spec.dtype))
+        return TasksSpec(**vars(spec), tasks=len(specs.available), sure_in_a_task=bool(self.noise))
 
     def outcome(self, task: Array, state: Array, action: Array, time: Array, key: Key) -> Outcome:
         """The step that a key's bits pick in a task."""
@@ -83,8 +102,8 @@ class SequenceEnvironment(TasksEnvironment):
 
     @property
     def model(self) -> TaskSequence:  # type: ignore[override]
-        fields = {"tasks": self.tasks.model, "episodes_per_task": self.episodes_per_task}
-        return TaskSequence._assemble(fields)
+        fields = {"noise": self.noise, "episodes_per_task": self.episodes_per_task}
+        return TaskSequence._assemble({"tasks": self.tasks.model, **fields})
 
     @property
     def task_steps(self) -> Lengths:
@@ -130,6 +149,11 @@ def _sequence(scene: Scene) -> TasksEnvironment:
     return cast(TasksEnvironment, scene.environment)
 
 
+def scene_in_task(scene: Scene, task: Int[Array, ""]) -> Scene:
+    """The scene in which one task's own environment takes the place of all."""
+    return scene._replace(environment=member(_sequence(scene).tasks, task))
+
+
 class SequenceRegret(EpisodicRegret):
     """`EpisodicRegret` against the task at hand. Gaps and rewards differ by task, so are summed."""
 
@@ -139,9 +163,8 @@ class SequenceRegret(EpisodicRegret):
         return EpisodicMemory(counts, nothing, gaps=nothing)
 
     def episode_regret(self, scene: Scene, policy: Policy) -> Float[Array, ""]:
-        sequence = _sequence(scene)
-        task = member(sequence.tasks, sequence.task_in(scene)[0])
-        return super().episode_regret(scene._replace(environment=task), policy)
+        task, _ = _sequence(scene).task_in(scene)
+        return super().episode_regret(scene_in_task(scene, task), policy)
 
     def before_episode(self, scene: Scene, memory: EpisodicMemory) -> EpisodicMemory:
         # What a policy lost in the task before says nothing of this one.
@@ -186,7 +209,7 @@ def check_tasks(name: str, tasks: MDP) -> None:
 
 @jax.jit
 def _prepare(model: TaskSequence) -> SequenceEnvironment:
-    return SequenceEnvironment(prepare_tasks(model.tasks), model.episodes_per_task)
+    return SequenceEnvironment(prepare_tasks(model.tasks), model.noise, model.episodes_per_task)
 
 
 @solver_for.register

@@ -24,9 +24,8 @@ from jaxucb.typing import Count, Key, Scalar
 
 def _task_counts(spec: SequenceSpec, state: TaskState) -> Counts:
     """The counts of the task that PSRL has just played."""
-    return counts_of(
-        state.learner.statistics.evidence(spec, length_of(spec.task_steps, state.task))
-    )
+    steps = length_of(spec.task_steps, state.task)
+    return counts_of(state.learner.statistics.evidence(spec.of_task(state.task), steps))
 
 
 class MetaPosterior(NamedTuple):

@@ -10,7 +10,7 @@ from jax import Array
 from jaxtyping import Int
 
 from jaxucb.arrays import namespace
-from jaxucb.checks import MOST_STEPS, check_integer
+from jaxucb.checks import MOST_STEPS, check_integer, is_traced
 from jaxucb.mdp import MDP
 from jaxucb.numerics.tables import lookup
 from jaxucb.pytree import PyTree, static
@@ -62,13 +62,6 @@ def with_shared_range(tasks: Tasks) -> MDP:
     return tasks._overwrite(rewards=check.stored(tasks.rewards), reward_range=check.stored(ranges))
 
 
-def episodic_batch(tasks: Tasks) -> MDP:
-    """`with_shared_range`, for tasks that must have a horizon."""
-    if (tasks := with_shared_range(tasks)).horizon is None:
-        raise ValueError("the tasks of a sequence need a horizon")
-    return tasks
-
-
 def check_lengths(name: str, lengths: int | Sequence[int], most: int = MOST_STEPS) -> Lengths:
     """One positive number for every task, or a tuple of them whose sum is at most `most`."""
     if (not isinstance(lengths, Sequence) and np.ndim(lengths) == 0) or isinstance(lengths, str):
@@ -94,11 +87,29 @@ def length_of(lengths: Lengths, task: Int[Array, ""] | int) -> Int[Array, ""]:
 
 
 class EpisodicTasks(PyTree):
-    """A model that is made of a batch of episodic MDPs, its `tasks`."""
+    """A model that is made of a batch of episodic MDPs.
+
+    Attributes:
+        tasks: that batch.
+        noise: "bounded" if the tasks' rewards are sure but may differ by task, and else None.
+    """
 
     tasks: MDP
+    noise: str | None = static(compare=False)
 
-    _coupled = ("tasks",)
+    _coupled = ("tasks", "noise")
+
+    def _hold(self, tasks: Tasks) -> None:
+        """Check the tasks, and fill these two fields."""
+        tasks = with_shared_range(tasks)
+        if tasks.horizon is None:
+            raise ValueError("the tasks of a sequence need a horizon")
+        differ = len(tasks.initial) > 1 and tasks.noise is None and not tasks.pays_by_successor
+        if differ and not is_traced(tasks):
+            rewards = np.asarray(tasks.rewards)
+            available = np.broadcast_to(np.asarray(tasks.available)[0], rewards.shape)
+            differ = bool((rewards != rewards[:1])[available].any())
+        vars(self).update(tasks=tasks, noise="bounded" if differ else None)
 
     @property
     def horizon(self) -> int:
@@ -126,15 +137,15 @@ class TaskSequence(EpisodicTasks):
     episodes_per_task: Lengths = static()
 
     def __init__(self, tasks: Tasks, *, episodes_per_task: int | Sequence[int]) -> None:
-        tasks = episodic_batch(tasks)
-        count, longest = len(tasks.initial), MOST_STEPS // (tasks.horizon or 1)
+        self._hold(tasks)
+        count, longest = self.count, MOST_STEPS // self.horizon
         lengths = check_lengths("episodes_per_task", episodes_per_task, longest)
         if isinstance(lengths, tuple) and len(lengths) != count:
             raise ValueError(
                 f"episodes_per_task must be one number or {count}, one for each task, "
                 f"not {len(lengths)}"
             )
-        vars(self).update(tasks=tasks, episodes_per_task=lengths)
+        vars(self).update(episodes_per_task=lengths)
 
     @property
     def episodes(self) -> int:

@@ -1,21 +1,22 @@
 """Agents that are told each episode's task in a curriculum, and keep a learner for each."""
 
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import jax
 import jax.numpy as jnp
 from jax import Array
-from jaxtyping import Bool, Int
+from jaxtyping import Bool, Float, Int
 
 from jaxucb.agents.protocol import Agent, Cadence, Estimates, Now, Spec, Transition
 from jaxucb.multitask.curriculum import Curriculum
-from jaxucb.multitask.environment import TasksSpec
+from jaxucb.multitask.environment import TasksSpec, scene_in_task
 from jaxucb.multitask.model import member
 from jaxucb.numerics.batching import batched_cond
 from jaxucb.numerics.bits import fold_in
 from jaxucb.numerics.tables import Table
 from jaxucb.numerics.ties import random_argmax
 from jaxucb.numerics.xla import materialise
+from jaxucb.simulation import Scene
 from jaxucb.simulation.driver import check_agent_type
 from jaxucb.simulation.interaction import plans_at
 from jaxucb.typing import Key, Tree
@@ -41,7 +42,7 @@ class CurriculumAgent(Agent[TasksSpec]):
 
     def task_spec(self, spec: TasksSpec, task: Int[Array, ""] | int) -> Spec:
         """What the learner is told of a task. Its budget is the whole run's."""
-        return spec.replace(side=member(spec.side, task))
+        return spec.of_task(task)
 
     def cadence(self, spec: TasksSpec) -> Cadence:
         cadence = self.agent.cadence(self.task_spec(spec, 0))
@@ -164,6 +165,12 @@ class PerTask(CurriculumAgent):
         self, spec: TasksSpec, state: PerTaskState, step: Int[Array, ""]
     ) -> Estimates | None:
         return self.agent.estimates(*self._playing(spec, state), state.learner.steps)
+
+    def curves(self, scene: Scene) -> dict[str, Float[Array, ""]]:
+        state, (own, steps) = scene.state, scene.state.learner
+        spec = self.task_spec(cast(TasksSpec, scene.spec), state.task)
+        seen = scene._replace(agent=self.agent, spec=spec, state=own, step=steps)
+        return self.agent.curves(scene_in_task(seen, state.task))
 
     def recommend(self, spec: TasksSpec, state: PerTaskState) -> Actions:
         return state.policies.get((state.furthest,))

@@ -5,14 +5,15 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 from jax import Array
-from jaxtyping import Bool, Int
+from jaxtyping import Bool, Float, Int
 
 from jaxucb.agents.protocol import Agent, Now, Spec
 from jaxucb.checks import check_same_types
-from jaxucb.multitask.environment import SequenceSpec
-from jaxucb.multitask.model import TaskSequence, length_of, locate, member
+from jaxucb.multitask.environment import SequenceSpec, scene_in_task
+from jaxucb.multitask.model import TaskSequence, length_of, locate
 from jaxucb.multitask.restarting import Restarting
 from jaxucb.numerics.bits import fold_in
+from jaxucb.simulation import Scene
 from jaxucb.simulation.driver import check_agent_type
 from jaxucb.typing import Key, Tree
 
@@ -108,6 +109,9 @@ class TaskByTask(Restarting[SequenceSpec, TaskState]):
     def first_spec(self, spec: SequenceSpec) -> Spec:
         return _task_spec(spec, 0)
 
+    def curves(self, scene: Scene) -> dict[str, Float[Array, ""]]:
+        return super().curves(scene_in_task(scene, scene.state.task))
+
     def _learner(self, carried: Tree) -> Agent:
         if not isinstance(agent := self.learner(carried), Agent):
             name, found = type(self).__name__, type(agent).__name__
@@ -116,7 +120,7 @@ class TaskByTask(Restarting[SequenceSpec, TaskState]):
 
 
 def _task_spec(spec: SequenceSpec, task: Int[Array, ""] | int) -> Spec:
-    return spec.replace(budget=length_of(spec.task_steps, task), side=member(spec.side, task))
+    return spec.of_task(task).replace(budget=length_of(spec.task_steps, task))
 
 
 def restart(agent: Agent) -> TaskByTask:

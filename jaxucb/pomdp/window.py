@@ -15,6 +15,7 @@ from jaxucb.pomdp.finite_class import FiniteClassAgent
 from jaxucb.pomdp.model import require_pomdp
 from jaxucb.pomdp.policies import Graph, PolicyGraph, StochasticPolicyGraph
 from jaxucb.pytree import static
+from jaxucb.simulation import Scene
 from jaxucb.simulation.driver import check_agent_type
 from jaxucb.simulation.interaction import UnknownModel
 from jaxucb.typing import Tree
@@ -118,6 +119,12 @@ class Window(Agent[Spec]):
 
     def stopped(self, spec: Spec, state: WindowState) -> Bool[Array, ""] | None:
         return self.agent.stopped(self._spec(spec), state.learner)
+
+    def curves(self, scene: Scene) -> dict[str, Float[Array, ""]]:
+        learner, window = scene.state
+        spec = self._spec(scene.spec)
+        seen = scene._replace(agent=self.agent, spec=spec, state=learner, observation=window)
+        return self.agent.curves(seen)
 
     def cadence(self, spec: Spec) -> Cadence:
         return self.agent.cadence(self._spec(spec))

@@ -87,6 +87,37 @@ def test_the_counter_adds_up_sure_rewards_that_differ_by_task():
     np.testing.assert_allclose(out.observed["counts"].successes.ravel(), [25, 25, 125], 1e-6)
 
 
+def test_sure_rewards_are_noisy_just_to_a_learner_that_pools_different_ones():
+    tasks = [jaxucb.MDP(np.ones((1, 1, 1)), [[paid]], horizon=1) for paid in (0.25, 0.0, 1.0)]
+    sequence = TaskSequence(tasks, episodes_per_task=100)
+    spec = jaxucb.prepare(sequence).spec(np.int32(300))
+    assert (spec.noise, spec.reward_deviation) == ("bounded", 0.5)
+    pooled = quickly(jaxucb.ucbvi_ch(), sequence).state.agent.statistics.evidence(spec, 300)
+    assert pooled.reward.item() == pytest.approx(1.25 / 3)
+    assert (spec.of_task(0).noise, spec.of_task(0).reward_deviation) == (None, 0)
+    assert TaskSequence(tasks[:1] * 2, episodes_per_task=1).noise is None
+
+
+class Optimum(jaxucb.agents.baselines.Uniform):
+    def curves(self, scene):
+        value = scene.environment.solution.values[0] @ scene.environment.model.initial
+        return {"optimum": value, "noise": scene.spec.reward_deviation, "steps": scene.step}
+
+
+@pytest.mark.parametrize("curriculum", [False, True])
+def test_a_learners_own_curves_are_of_its_own_task(curriculum):
+    tasks = [random_mdp(3, 2, seed, horizon=4) for seed in range(3)]
+    if curriculum:
+        out = quickly(
+            multitask.per_task(Optimum()), multitask.Curriculum(tasks, multitask.InOrder(100))
+        )
+    else:
+        out = quickly(multitask.restart(Optimum()), TaskSequence(tasks, episodes_per_task=100))
+    best = [first_value(task, np.max) for task in tasks]
+    np.testing.assert_allclose(out.metrics["optimum"], best, rtol=1e-5)
+    assert not out.metrics["noise"].any() and (out.metrics["steps"] == 400).all()
+
+
 class Stubborn(jaxucb.Agent):
     action: int
 
