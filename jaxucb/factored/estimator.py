@@ -16,6 +16,7 @@ from jaxucb.agents.parts import Estimator, Plan
 from jaxucb.agents.protocol import Spec, Transition
 from jaxucb.factored.model import FactoredMDP
 from jaxucb.factored.scopes import Scope, Scopes
+from jaxucb.numerics.moments import add_sample, sample_variance
 from jaxucb.numerics.sums import KahanSum
 from jaxucb.numerics.tables import Table, lookup
 from jaxucb.numerics.xla import materialise
@@ -163,9 +164,7 @@ class FactoredCounts(Estimator[FactoredStatistics, FactoredEvidence]):
         def count_term(seen: FactoredStatistics, term: Array, row: Array) -> FactoredStatistics:
             reward = (lookup(transition.info, term) - lookup(floors, term)) / (high - low)
             if spec.noise:
-                reward = (
-                    KahanSum(seen.rewards.get((row,))).add(jnp.stack([reward, reward**2])).parts
-                )
+                reward = add_sample(seen.rewards.get((row,)), reward)
             return seen._replace(
                 visits=seen.visits.add((scopes.row_counts[0] + row,), 1),
                 rewards=seen.rewards.set((row,), reward),
@@ -182,8 +181,8 @@ class FactoredCounts(Estimator[FactoredStatistics, FactoredEvidence]):
         factor_visits, term_visits = jnp.split(visits, scopes.row_counts[:1])
         reward, variance = statistics.rewards.array, jnp.zeros_like(term_visits)
         if spec.noise:
-            reward, square = (KahanSum(reward).value / jnp.maximum(term_visits, 1)[:, None]).T
-            variance = jnp.maximum(square - reward**2, 0)
+            variance = sample_variance(statistics.visits.array[scopes.row_counts[0] :], reward)
+            reward = KahanSum(reward[:, 0]).value / jnp.maximum(term_visits, 1)
         # A term has 1 / l of the range, and 1 / sqrt(l) of the Gaussian deviation.
         widening = math.sqrt(len(scopes.terms)) if spec.noise == "gaussian" else 1
         term_spec = TermSpec(spec.reward_deviation * widening, spec.noise)

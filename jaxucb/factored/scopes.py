@@ -264,8 +264,6 @@ class Scopes(PyTree):
 class LargeScopes(Scopes):
     """The scopes of a model that has no flat table, whatever its size."""
 
-    __init__ = Scopes.__init__
-
     @property
     def flat(self) -> bool:
         return False

@@ -10,6 +10,7 @@ from jaxucb.agents.parts import Estimator, Evidence, Kernel, ModelBased, Plan, S
 from jaxucb.agents.protocol import Agent, Spec, Transition
 from jaxucb.nonstationary.timetable import steps_of
 from jaxucb.nonstationary.window import check_counting
+from jaxucb.numerics.moments import add_weighted_sample, weighted_variance
 from jaxucb.numerics.sums import KahanSum
 from jaxucb.numerics.tables import Table
 from jaxucb.typing import Count
@@ -75,12 +76,10 @@ class Decay(Estimator[DecayedStatistics, Evidence]):
         weight = self._growth(spec, transition.step - transition.stage - statistics.origin)
         pair, successor = pair_of(spec, transition), transition.next_observation
         reward, row = spec.normalise(transition.reward), pair[-2] * spec.actions + pair[-1]
-        arrivals = statistics.arrivals
+        rewards, arrivals = statistics.rewards, statistics.arrivals
         return statistics.replace(
             successors=added(statistics.successors, (*pair[:-2], successor, row), weight),
-            rewards=added(
-                statistics.rewards, pair, jnp.stack([weight, weight * reward, weight * reward**2])
-            ),
+            rewards=rewards.set(pair, add_weighted_sample(rewards.get(pair), reward, weight)),
             arrivals=arrivals and added(arrivals, (transition.stage, successor), weight),
         )
 
@@ -108,7 +107,7 @@ class Decay(Estimator[DecayedStatistics, Evidence]):
     def evidence(self, spec: Spec, statistics: DecayedStatistics, step: Int[Array, ""]) -> Evidence:
         visits, moments = self._visits(spec, statistics, step), _values(statistics.rewards)
         inverse = jnp.where(visits > 0, 1 / jnp.where(visits > 0, moments[..., 0], 1), 0)
-        reward, square = moments[..., 1] * inverse, moments[..., 2] * inverse
+        reward, variance = moments[..., 1] * inverse, weighted_variance(statistics.rewards.array)
         arrivals, growth = statistics.arrivals, self._growth(spec, step - statistics.origin)
 
         def scaled(factor: Array) -> Kernel:
@@ -120,7 +119,7 @@ class Decay(Estimator[DecayedStatistics, Evidence]):
             time=jnp.asarray(step, spec.dtype) + 1,
             visits=visits,
             reward=reward,
-            reward_variance=jnp.maximum(square - reward**2, 0) * (spec.noise is not None),
+            reward_variance=jnp.where((visits > 0) & (spec.noise is not None), variance, 0),
             counts=scaled(visits * inverse),
             kernel=scaled(inverse),
             reached=None if arrivals is None else _values(arrivals) / growth,
