@@ -80,7 +80,7 @@ def prior_mdp(
     if (outside := _mass_outside(prior)) <= _MOST_MASS_OUTSIDE:
         return mdp
     warnings.warn(_caution(prior, outside), stacklevel=2)
-    return mdp.replace(rewards=rewards.astype(mdp.rewards.dtype))
+    return mdp.replace(rewards=rewards.astype(mdp.rewards.dtype), reward_range=mdp.reward_range)
 
 
 def _draw_rewards(
