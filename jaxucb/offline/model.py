@@ -3,6 +3,7 @@
 from typing import ClassVar, TypeAlias
 
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 from jaxtyping import Float
 
@@ -23,6 +24,8 @@ Behaviour: TypeAlias = Policy | Uniform | Optimal
 MOST_DISCOUNT = 0.9999
 """Nearer 1, value iteration in float32 stalls over 0.1% short of its fixed point."""
 
+# As a share of the range, how far rounding may leave a mean reward outside it.
+_SLACK = 1e-3
 _TOTAL_REWARD = (
     "For the total reward until a terminal state, give a horizon that is longer than the episodes, "
     "as in mdp.replace(horizon=100) or read_log(log, horizon=100), and no discount"
@@ -52,6 +55,14 @@ def check_mdp(mdp: object) -> MDP:
         raise ValueError(f"mdp must be a jaxucb.MDP, not a {type(mdp).__name__}{hint}")
     check_model(mdp)
     require_flat_noise(mdp)
+    if mdp.noise != "gaussian" and not is_traced(mdp):
+        # Those of a stochastic shortest path problem do, if its range leaves out the terminal 0.
+        rewards, (low, high) = np.asarray(mdp.rewards), np.asarray(mdp.reward_range)
+        if abs(rewards.clip(low, high) - rewards).max() > _SLACK * (high - low):
+            raise ValueError(
+                f"this model's rewards go outside its reward_range, {low:g} to {high:g}: build it "
+                "with a range that holds them all, the 0 of a terminal state included"
+            )
     return mdp
 
 

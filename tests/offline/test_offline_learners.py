@@ -126,6 +126,7 @@ def test_misuse_is_refused_by_name():
     mdp, endless = awkward(noise="bernoulli"), awkward(None)
     data = offline.collect(mdp, UNIFORM, KEY, episodes=500)
     problem, learner = offline.Trajectories(mdp, UNIFORM), offline.vi_lcb(split=True)
+    ended = jaxucb.ssp.SSP(jaxucb.MDP(np.full((2, 1, 2), 0.5), [2, 1]), terminal=1).mdp
     for cause, call in {
         "is fixed, and psrl is not": lambda: offline.collect(mdp, jaxucb.psrl(), KEY, episodes=1),
         "unavailable action": lambda: offline.collect(mdp, np.zeros(STATES, int), KEY, episodes=1),
@@ -133,6 +134,7 @@ def test_misuse_is_refused_by_name():
         "needs a discount": lambda: offline.Trajectories(endless, UNIFORM),
         "at most 0.9999, not 1. For the total reward": lambda: learner.fit(data, discount=1),
         "pass its .mdp. For the total": lambda: offline.GenerativeModel(jaxucb.ssp.grid_world()),
+        "outside its reward_range, 1 to 2": lambda: offline.GenerativeModel(ended, discount=0.5),
         "same at every stage": lambda: offline.GenerativeModel(mdp, discount=0.5, by_stage=True),
         "must come from collect": lambda: learner.fit(data.to_frame()),
         "whole episodes": lambda: learner.fit(data.replace(episode=None)),
