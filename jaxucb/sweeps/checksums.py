@@ -9,6 +9,8 @@ import numpy as np
 from jaxtyping import Float
 
 _BLOCKS = 128
+# Blocks are copied to float64 in pieces of about this size, or one at a time.
+_PIECE_ENTRIES = 2**16
 _GOLDEN_RATIO = (1 + 5**0.5) / 2
 # Of a block's Euclidean length. A sampler's rounding can reach a quarter of this.
 _TOLERANCE = 1e-5
@@ -29,15 +31,25 @@ class TableChecksum(NamedTuple):
 
 def table_checksum(table: Float[np.ndarray, "*shape"]) -> TableChecksum:
     """The checksum of a table. Checkpoints store its sums, so their weights must never change."""
-    blocks = np.array_split(table.ravel(), min(table.size, _BLOCKS))
-    places = np.arange(len(blocks[0]))
+    count = min(table.size, _BLOCKS)
+    width, longer = divmod(table.size, count)
+    first, rest = np.split(table.ravel(), [longer * (width + 1)])
+    places = np.arange(width + 1)
     # No two are equal, so that moving an entry shows, and none is small, so that changing one does.
     weights = np.where(places % 2, -1, 1) * (1 - places * _GOLDEN_RATIO % 1 / 2)
-    sums, lengths = np.empty((2, len(blocks)))
-    for number, block in enumerate(blocks):
-        entries = block.astype(np.float64)
-        finite = np.isfinite(entries)
-        # An infinite entry must not hide the others of its block.
-        sums[number] = np.where(finite, entries, entries > 0) @ weights[: len(block)]
-        lengths[number] = np.linalg.norm(entries[finite])
+    pieces = [
+        _sums_and_lengths(piece, weights[: piece.shape[1]])
+        for blocks in (first.reshape(-1, width + 1), rest.reshape(-1, width))
+        for piece in np.array_split(blocks, 1 + min(blocks.size // _PIECE_ENTRIES, _BLOCKS))
+    ]
+    sums, lengths = np.concatenate(pieces, axis=1)
     return TableChecksum(sums, _TOLERANCE * lengths + _LEAST_TOLERANCE * min(lengths.max(), 1))
+
+
+def _sums_and_lengths(
+    blocks: Float[np.ndarray, "block entry"], weights: Float[np.ndarray, " entry"]
+) -> Float[np.ndarray, "2 block"]:
+    entries, finite = blocks.astype(np.float64), np.isfinite(blocks)
+    # An infinite entry must not hide the others of its block.
+    sums = np.where(finite, entries, entries > 0) @ weights
+    return np.stack([sums, np.linalg.norm(np.where(finite, entries, 0), axis=1)])

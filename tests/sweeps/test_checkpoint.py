@@ -115,7 +115,8 @@ def test_a_change_is_refused_and_named(tmp_path, change, message):
 
 def nudged(mdp, by=4e-7):
     """The model with other last bits, in a table that is hashed and in one that is spelled."""
-    return mdp.replace(transitions=mdp.transitions * (1 + by), rewards=mdp.rewards * (1 - by))
+    changed = id(mdp.transitions), id(mdp.rewards)
+    return jax.tree.map(lambda table: table * (1 + by) if id(table) in changed else table, mdp)
 
 
 def moved(mdp, mass):
