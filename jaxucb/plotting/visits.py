@@ -54,10 +54,9 @@ def plot_visits(
         colors = matplotlib.colormaps["cividis"]
         image = axes.imshow(visits, colors, norm, aspect="auto", interpolation="nearest")
         seeds = data.sizes["seed"]
-        label = (
-            f"Visits in a run\n(mean of {count_of_seeds(seeds)}{'; blank: none' if log else ''})"
-        )
-        axes.figure.colorbar(image, ax=axes, label=shown_name("visits", labels, label))
+        title = shown_name("visits", labels, "Visits in a run")
+        meaning = f"(mean of {count_of_seeds(seeds)}{'; blank: none' if log else ''})"
+        axes.figure.colorbar(image, ax=axes, label=f"{title}\n{meaning}")
         axes.set_yticks(range(len(agents)), [shown_name(agent, labels) for agent in agents])
         axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
         _name_states(axes, model, labels)
