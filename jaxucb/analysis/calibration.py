@@ -34,7 +34,7 @@ class Calibration:
         confirmed: whether it passed again, in every model, on the fresh seeds.
         search, check: the trials on the first seeds and on the fresh ones, with a row for each
             (scale, mdp): `runs`, the `failures` among them, their `fraction` and its interval `low`
-            to `high`, and the mean `regret`.
+            to `high`, and the mean `regret`, which is NaN where the optimum is unknown.
         delta, confidence: as they were given.
     """
 
@@ -143,14 +143,15 @@ def _enough(name: str, seeds: int, delta: float, confidence: float) -> int:
 
 
 def _failure_table(data: xr.Dataset, confidence: float) -> pd.DataFrame:
-    if "audit_failures" not in data or data["audit_failures"].ndim != data["regret"].ndim:
+    if "audit_failures" not in data or data["audit_failures"].ndim != data["reward"].ndim:
         raise ValueError("the audit must report a dict with one number called 'failures'")
     ends = data.sel(step=data["budget"])
-    sound = (ends["audit_failures"] == 0) & ends["converged"] & np.isfinite(ends["regret"])
+    sound = (ends["audit_failures"] == 0) & ends["converged"]
     runs, failures = data.sizes["seed"], (~sound).sum("seed").values.ravel()
     low, high = binomial_interval(failures, runs, confidence)
     columns = {"runs": runs, "failures": failures, "fraction": failures / runs}
-    regret = ends["regret"].astype(float).mean("seed", skipna=False).values.ravel()
+    regrets = ends.get("regret", np.nan * ends["reward"])
+    regret = regrets.astype(float).mean("seed", skipna=False).values.ravel()
     index = pd.MultiIndex.from_product(
         [data["scale"].values, data["mdp"].values], names=["scale", "mdp"]
     )

@@ -8,6 +8,7 @@ import jaxucb
 from jaxucb import parts
 from jaxucb.analysis.calibration import binomial_interval
 from jaxucb.plotting.calibration import plot_calibration
+from tests.simulation.worlds import Queue
 
 
 class Constant(parts.Bonus):
@@ -106,3 +107,16 @@ def test_a_pass_below_a_failure_does_not_count_and_neither_does_nan():
 def test_invalid_arguments(arguments, message):
     with pytest.raises(ValueError, match=message):
         calibrate(coin(0.1), **arguments)
+
+
+@pytest.mark.slow
+def test_a_model_without_a_known_optimum_fails_only_by_its_audit():
+    class Small(jaxucb.Observer):
+        def report(self, scene, memory):
+            return {"failures": scene.agent.outlook.scale < 0.5}
+
+    mdps = {"known": coin(0.1), "unknown": Queue(horizon=2)}
+    for names in (["known", "unknown"], ["unknown"]):
+        chosen = {name: mdps[name] for name in names}
+        found = calibrate(chosen, scales=[0.25, 1], refine=0, seeds=80, audit=Small())
+        assert found.search.xs("unknown", level="mdp").failures.tolist() == [80, 0]
