@@ -12,7 +12,7 @@ _BLOCKS = 128
 # Blocks are copied to float64 in pieces of about this size, or one at a time.
 _PIECE_ENTRIES = 2**16
 _GOLDEN_RATIO = (1 + 5**0.5) / 2
-# Of a block's Euclidean length. A sampler's rounding can reach a quarter of this.
+# Of a block's Euclidean length.
 _TOLERANCE = 1e-5
 # Tiny entries come from exponentials and differences, and are only as exact as the larger ones.
 _LEAST_TOLERANCE = 2e-7
@@ -24,9 +24,9 @@ class TableChecksum(NamedTuple):
     sums: Float[np.ndarray, " block"]
     slack: Float[np.ndarray, " block"]
 
-    def matches(self, sums: Float[np.ndarray, " block"] | list[float]) -> bool:
-        """Whether a table of the same shape with these sums is this one, but for rounding."""
-        return bool(np.isclose(sums, self.sums, rtol=0, atol=self.slack).all())
+    def matches(self, sums: Float[np.ndarray, " block"] | list[float], times: float = 1) -> bool:
+        """Whether a table of the same shape has these sums, within so many `times` the slack."""
+        return bool(np.isclose(sums, self.sums, rtol=0, atol=times * self.slack).all())
 
 
 def table_checksum(table: Float[np.ndarray, "*shape"]) -> TableChecksum:

@@ -138,9 +138,15 @@ def test_rounding_is_told_from_a_change_by_the_checksums(tmp_path, computed):
         again = sweep(mdps={"river": nudged(river())}, checkpoint=tmp_path)
     assert not computed
     xr.testing.assert_equal(again.drop_vars("fingerprint"), first.drop_vars("fingerprint"))
-    for other in (moved(river(), 1e-4), nudged(river(), 1e-4), river(4)):
+    for other in (moved(river(), 1e-4), nudged(river(), 1e-2), river(4)):
         with pytest.raises(ValueError, match="mdp 'river': transitions was"):
             sweep(mdps={"river": other}, checkpoint=tmp_path)
+    # These could be a sampler's rounding, so the runs decide.
+    with pytest.raises(ValueError, match="its stored runs are not reproduced"):
+        sweep(mdps={"river": nudged(river(), 2e-4)}, checkpoint=tmp_path)
+    rare = jax.tree.map(lambda x: x.at[0, 0, 2].set(1e-6) if x.ndim == 3 else x, river())
+    with pytest.warns(RuntimeWarning, match="taken for rounding"):
+        sweep(mdps={"river": rare}, checkpoint=tmp_path)
 
 
 @pytest.mark.parametrize("finished", [True, False])

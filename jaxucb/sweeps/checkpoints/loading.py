@@ -116,18 +116,18 @@ class Loader:
     def _require_same_behaviour(self) -> None:
         for (cell, _, tables), runs in self._samples.items():
             if not replay.reproduces(self.study, cell, runs.values(), strictly=bool(tables)):
-                cause = (
-                    "and the model's tables have changed"
+                fault = (
+                    "the model's tables have changed, and its stored runs are not reproduced"
                     if tables
-                    else "so a model's function or your own code has changed"
+                    else "runs stored by other versions are not reproduced, so a model's function "
+                    "or your own code has changed"
                 )
-                fault = f"runs stored by other versions are not reproduced, {cause}"
                 self._refuse([f"{self.study.title(cell)}: {fault}"])
         for cell in (origin.cell for origin in self._samples if origin.tables):
             self.folder.warn(
-                f"knows the tables of mdp {self.study.models[cell[1]].name!r} only by a hash, "
-                "which differs. The beginnings of its runs are reproduced, so that is taken for "
-                "rounding. If you have changed the model, give it a new name"
+                f"has runs in mdp {self.study.models[cell[1]].name!r} whose tables had other bits. "
+                "The runs' beginnings are reproduced, so that is taken for rounding. If you have "
+                "changed the model, give it a new name"
             )
 
     def _refuse(self, changes: list[str]) -> None:

@@ -11,6 +11,8 @@ from jaxucb.sweeps.checkpoints.identity import StoredModel
 from jaxucb.sweeps.checksums import TableChecksum, table_checksum
 from jaxucb.sweeps.fingerprints import Description
 
+# Samplers magnify rounding. Between releases of JAX, Dirichlet(0.001) rows move by 36 slacks.
+_MAGNIFIED = 100
 _ENTRY = re.compile(r"(?<=[\[ ])[^\[\], ]+")
 
 
@@ -20,7 +22,7 @@ class Likeness(enum.IntEnum):
     SAME = 0
     ROUNDED = 1
     UNKNOWN = 2
-    """A table of floats is stored only as a hash, which differs. Only the runs can tell why."""
+    """A table differs slightly, or has only a hash, which differs. Only the runs can tell why."""
     DIFFERENT = 3
 
 
@@ -49,7 +51,9 @@ def _of_field(
         sums = stored["checksums"][path]
     else:
         return Likeness.UNKNOWN
-    return Likeness.ROUNDED if checksums[path].matches(sums) else Likeness.DIFFERENT
+    if checksums[path].matches(sums):
+        return Likeness.ROUNDED
+    return Likeness.UNKNOWN if checksums[path].matches(sums, _MAGNIFIED) else Likeness.DIFFERENT
 
 
 def _type_and_shape(table: str) -> str:
