@@ -17,6 +17,7 @@ from jaxucb.agents.protocol import (
     require_criterion,
 )
 from jaxucb.checks import check_delta, check_integer, check_scalar
+from jaxucb.numerics.reductions import largest
 from jaxucb.numerics.sums import KahanSum
 from jaxucb.numerics.tables import Table
 from jaxucb.numerics.xla import materialise
@@ -72,10 +73,11 @@ class DelayedQ(ContinuingQLearning):
         began = jnp.where(learning & (gathered == 0), time, began)
         gathered += learning
 
-        later = state.q_values.get((transition.next_observation,)).max()
+        later = largest(state.q_values.get((transition.next_observation,)))
         target = spec.normalise(transition.reward) + self.discount * later
         targets = KahanSum(state.targets.get(pair)).add(jnp.where(learning, target, 0))
-        samples = samples_needed(spec, self.samples, least=_PRACTICAL_BATCH)
+        # With a constant here LLVM drops a branch, and each step then waits for the last one's sum.
+        samples = materialise(samples_needed(spec, self.samples, least=_PRACTICAL_BATCH))
         full, mean = gathered >= samples, targets.value / samples
         lowered = full & (q_value - mean >= 2 * self.margin)
         return DelayedQState(

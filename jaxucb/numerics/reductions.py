@@ -47,6 +47,19 @@ def row_maxima(table: Array) -> Array:
     return functools.reduce(jnp.maximum, (table[..., column] for column in range(table.shape[-1])))
 
 
+def largest(row: Array) -> Array:
+    """`row.max()` for a step, whose next state waits for it. It may pass over a NaN.
+
+    `max` tests each entry for NaN in turn, which makes the wait several times as long.
+    """
+    if len(row) > UNROLLED_PRODUCT:
+        return row.max()
+    if len(row) == 1:
+        return row[0]
+    left, right = largest(row[: len(row) // 2]), largest(row[len(row) // 2 :])
+    return lax.select(left > right, left, right)
+
+
 def reduce_rows(
     function: Callable[..., Tree],
     *tables: Array,

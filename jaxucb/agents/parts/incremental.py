@@ -19,7 +19,7 @@ from jaxucb.agents.protocol import (
     require_criterion,
 )
 from jaxucb.numerics.bits import RandomBits, bits_to_key, fold_in, key_to_bits, threefry
-from jaxucb.numerics.reductions import reduce_rows
+from jaxucb.numerics.reductions import largest, reduce_rows
 from jaxucb.numerics.tables import Table
 from jaxucb.numerics.ties import random_argmax, random_choice
 from jaxucb.typing import Key, Tree
@@ -204,10 +204,6 @@ class QTable(Protocol):
     def q_values(self) -> Table: ...
 
 
-def _greedy(q_values: Float[Array, "*S A"]) -> Bool[Array, "*S A"]:
-    return q_values == q_values.max(axis=-1, keepdims=True)
-
-
 class ContinuingQLearning(Agent):
     """An agent for models without resets that never plans, and is greedy in `state.q_values`.
 
@@ -218,10 +214,12 @@ class ContinuingQLearning(Agent):
         return Cadence.NEVER
 
     def act(self, spec: Spec, state: QTable, now: Now) -> Int[Array, ""]:
-        return random_choice(now.key, _greedy(state.q_values.get((now.observation,))))
+        row = state.q_values.get((now.observation,))
+        return random_choice(now.key, row == largest(row))
 
     def policy(self, spec: Spec, state: QTable) -> Float[Array, "S A"]:
-        greedy = _greedy(state.q_values.array).astype(spec.dtype)
+        q_values = state.q_values.array
+        greedy = (q_values == q_values.max(axis=-1, keepdims=True)).astype(spec.dtype)
         return greedy / greedy.sum(axis=-1, keepdims=True)
 
     def converged(self, state: QTable) -> Bool[Array, ""]:
