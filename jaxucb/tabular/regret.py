@@ -199,9 +199,9 @@ class EpisodicRegret(CountedMetrics):
         if for_lanes():
             # Some lane's policy has nearly always changed, and one costs as much as all.
             return memory._replace(regret=memory.regret.add(self.episode_regret(scene, policy)))
-        # Stage by stage, the comparison vectorises.
+        # Stage by stage and in whole words, the comparison vectorises.
         both = (table.reshape(len(table), -1) for table in (policy, memory.evaluated.policy))
-        same = reduce_rows(jnp.equal, *both, combine=jnp.logical_and).all()
+        same = reduce_rows(lambda new, old: jnp.int32(new != old), *both).sum() == 0
         known = jnp.where(same, memory.evaluated.suboptimality, unknown)
 
         def evaluate(known: Array) -> Array:
