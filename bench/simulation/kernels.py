@@ -80,7 +80,7 @@ class Count:
         # Of the run's own loops, which nest and have no known length, the last takes the blocks.
         names = [re.search(r"^ENTRY %(\S+)", text, re.MULTILINE)[1]]
         while loop := max(self.open_loops(names[-1]), key=self.length, default=None):
-            if "planning" in loop:
+            if "planning" in loop or "log_gamma" in loop:
                 break
             names = self.called(loop)
         for name in names:

@@ -1,6 +1,5 @@
 """Control flow that stays a real branch under `vmap`."""
 
-import functools
 from collections.abc import Callable
 from typing import TypeVar
 
@@ -44,13 +43,24 @@ def batch_count(condition: Array) -> Array:
     return batch_reduce_p.bind(jnp.int32(condition), kind="sum")
 
 
+true_if_shared_p = Primitive("jaxucb_true_if_shared")
+"""A condition that holds for some member of the batch: the constant true, unless they differ."""
+true_if_shared_p.def_impl(jnp.ones_like)
+true_if_shared_p.def_abstract_eval(lambda condition: condition)
+mlir.register_lowering(true_if_shared_p, mlir.lower_fun(jnp.ones_like, multiple_results=False))
+batching.primitive_batchers[true_if_shared_p] = lambda arguments, axes: (arguments[0], axes[0])
+
+
 def batched_cond(condition: Array, change: Callable[[Carry], Carry], carry: Carry) -> Carry:
     """`change(carry)` if `condition` holds, else `carry`.
 
     Under `vmap`, `lax.cond` always computes both branches. This skips `change` when the condition
     holds for no member of the batch.
     """
-    masked = functools.partial(only_if, condition, change)
+
+    def masked(carry: Carry) -> Carry:
+        return only_if(true_if_shared_p.bind(condition), change, carry)
+
     return lax.cond(batch_count(condition) > 0, masked, lambda same: same, carry)
 
 

@@ -10,6 +10,7 @@ from jax import Array, lax
 from jax.custom_batching import custom_vmap
 
 from jaxucb.numerics.lanes import fits_lanes, in_lanes
+from jaxucb.numerics.native import with_native_loops
 from jaxucb.numerics.tables import gather, lookup
 from jaxucb.typing import Tree
 
@@ -87,7 +88,7 @@ def in_groups(
         )
 
     def batched(levels: Levels, *arrays: Array) -> Tree:
-        call = custom_vmap(functools.partial(over, levels))
+        call = custom_vmap(with_native_loops(functools.partial(over, levels)))
 
         @call.def_vmap
         def with_level(size: int, mapped: list[bool], *arrays: Array) -> tuple[Tree, Tree]:

@@ -6,7 +6,34 @@ import jax
 from jax import Array
 from jax.extend.core import ClosedJaxpr, Jaxpr, JaxprEqn, Literal, Var, jaxpr_as_fun
 
+_ELEMENTWISE = """
+    abs add add_any and ceil clamp convert_element_type copy div eq erf_inv exp expm1 floor ge gt
+    integer_pow is_finite le log log1p logistic lt max min mul ne neg not or pow reduce_precision
+    rem round rsqrt select_n shift_left shift_right_arithmetic shift_right_logical sign sqrt square
+    stop_gradient sub tanh xor
+"""
+ELEMENTWISE = frozenset(_ELEMENTWISE.split())
+"""The names of the primitives that work entry by entry."""
 _FOREIGN = frozenset({"ffi_call", "pure_callback"})
+
+
+def shape_of(variable: Var | Literal) -> tuple[int, ...]:
+    """A variable's shape; that of a scalar if it is no array."""
+    return getattr(variable.aval, "shape", ())
+
+
+def scan_layout(equation: JaxprEqn) -> tuple[int, int]:
+    """The numbers of a scan's constants and of its carried arrays."""
+    if "num_consts" in equation.params:
+        return equation.params["num_consts"], equation.params["num_carry"]
+    constants, carried = equation.params["ft_in"].unpack()[:2]
+    return len(constants), len(carried)
+
+
+def bind(equation: JaxprEqn, *arrays: Array) -> list[Array]:
+    """The results of an equation's primitive for other arguments."""
+    results = equation.primitive.bind(*arrays, **equation.params)
+    return list(results) if equation.primitive.multiple_results else [results]
 
 
 def nested_equations(equations: Iterable[JaxprEqn]) -> Iterator[JaxprEqn]:
@@ -68,6 +95,16 @@ def of_equations(
     results: Sequence[Var | Literal],
 ) -> Callable[..., list[Array]]:
     """The function that some of a jaxpr's equations make."""
+    return jaxpr_as_fun(program_of(jaxpr, inputs, equations, results))
+
+
+def program_of(
+    jaxpr: Jaxpr,
+    inputs: Sequence[Var],
+    equations: Sequence[JaxprEqn],
+    results: Sequence[Var | Literal],
+) -> ClosedJaxpr:
+    """The program that some of a jaxpr's equations make."""
     effects = set().union(*(equation.effects for equation in equations))
     part = jaxpr.replace(
         constvars=[],
@@ -76,4 +113,4 @@ def of_equations(
         eqns=list(equations),
         effects=effects,
     )
-    return jaxpr_as_fun(ClosedJaxpr(part, []))
+    return ClosedJaxpr(part, [])

@@ -4,7 +4,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxucb.numerics.tables import gather, lookup
-from jaxucb.numerics.xla import NATIVE_LOOPS, ROWS_AT_ONCE, UNROLLED_PRODUCT, for_lanes
+from jaxucb.numerics.xla import NATIVE_LOOPS, ROWS_AT_ONCE, UNROLLED_PRODUCT, for_lanes, for_runs
 
 
 def vecmat(
@@ -31,4 +31,5 @@ def vecmat(
     if for_lanes():
         return by_rows()
     # In a native loop a dot is scalar, and ten times slower than adding up rows. Else it is faster.
-    return lax.platform_dependent(cpu=by_rows, default=by_dot) if NATIVE_LOOPS else by_dot()
+    native = NATIVE_LOOPS or for_runs()
+    return lax.platform_dependent(cpu=by_rows, default=by_dot) if native else by_dot()

@@ -23,13 +23,11 @@ from jaxucb.numerics.tables import gather, lookup
 from jaxucb.numerics.xla import (
     FUSED_RETRIES,
     GAMMA_IN_PIECES,
-    NATIVE_LOOPS,
     RETRIES_SCATTERED,
     for_accelerator,
     for_lanes,
     for_runs,
     materialise,
-    own_kernel,
 )
 
 # An attempt fails with probability under 0.05, so no retry loop comes near this.
@@ -59,10 +57,10 @@ def _attempt_log_gamma(
     """One Marsaglia-Tsang proposal for each entry: the log of a gamma draw, or +inf if rejected."""
     # The barriers keep this one vectorised loop, which no neighbour repeats or joins.
     shape = materialise(shape)
-    # In float64 XLA vectorises it only in pieces. Native lanes fill the vectors at any size.
-    many = (for_runs() and shape.size >= GAMMA_IN_PIECES) or (for_lanes() and NATIVE_LOOPS)
+    # In float64 XLA vectorises it only in pieces. Lanes fill the vectors at any size.
+    many = (for_runs() and shape.size >= GAMMA_IN_PIECES) or for_lanes()
     pieces = many or shape.dtype == jnp.float64
-    apart = own_kernel if pieces else lambda function, *arrays: function(*arrays)
+    apart = materialise if pieces else lambda tree: tree
 
     def words() -> RandomBits:
         if counters is None:
@@ -70,12 +68,12 @@ def _attempt_log_gamma(
         high, low = key_to_bits(key)
         return threefry((high, low + jnp.uint32(attempt)), *counters)
 
-    first, second = apart(words)
+    first, second = apart(words())
     small = shape < 1
     centre = jnp.where(small, shape + 1, shape) - 1 / 3
-    t = apart(lambda: to_normal(first, shape.dtype)) / jnp.sqrt(9 * centre)
+    t = apart(to_normal(first, shape.dtype)) / jnp.sqrt(9 * centre)
     log_root, log_centre, log_uniform = apart(
-        lambda: (jnp.log(1 + t), jnp.log(centre), jnp.log(to_uniform(second, shape.dtype)))
+        (jnp.log(1 + t), jnp.log(centre), jnp.log(to_uniform(second, shape.dtype)))
     )
     # The log of the acceptance probability is a tail of log(1 + t)'s series. Subtracting the head
     # cancels catastrophically for huge shapes, whose t is tiny.
@@ -117,7 +115,7 @@ def log_gamma(key: Array, shape: Array, counters: RandomBits | None = None) -> A
     shapes = flat.reshape(-1, columns)
     first = _attempt_log_gamma(key, 0, flat, counters).reshape(shapes.shape)
     rows = lax.broadcasted_iota(jnp.int32, shapes.shape, 0)
-    by_entry = for_accelerator() or (NATIVE_LOOPS and columns >= RETRIES_SCATTERED)
+    by_entry = for_accelerator() or columns >= RETRIES_SCATTERED
 
     def retry(carry: _Retries) -> _Retries:
         # Stored in the round after they are drawn, or older XLA would draw them for every row.
@@ -136,8 +134,7 @@ def log_gamma(key: Array, shape: Array, counters: RandomBits | None = None) -> A
     tries = jnp.zeros(() if counters is None else columns, jnp.uint32)
     start = _Retries(jnp.uint32(1), first, past_the_end, shapes[0], tries)
     if by_entry:
-        flags = (first == jnp.inf).astype(jnp.uint32) << rows.astype(jnp.uint32)
-        start = start._replace(rejected=flags.sum(axis=0, dtype=jnp.uint32))
+        start = start._replace(rejected=reduce_rows(_bit_if_rejected, first, rows))
     if for_accelerator():
         # The whole batch goes on until all are done, since to hold one back would copy its table.
         end = lax.while_loop(
@@ -150,6 +147,10 @@ def log_gamma(key: Array, shape: Array, counters: RandomBits | None = None) -> A
     return end.draws.ravel()[: shape.size].reshape(shape.shape)
 
 
+def _bit_if_rejected(draw: Array, row: Array) -> Array:
+    return (draw == jnp.inf).astype(jnp.uint32) << row.astype(jnp.uint32)
+
+
 def _store_rows(carry: _Retries, rows: Array) -> tuple[_Retries, Array]:
     """Store the fresh draws in one pass, and find each column's last rejected row, or -1."""
 
@@ -157,9 +158,6 @@ def _store_rows(carry: _Retries, rows: Array) -> tuple[_Retries, Array]:
         return jnp.where(draw == jnp.inf, row, -1)
 
     draws = jnp.where(rows == carry.retried[None], carry.fresh[None], carry.draws)
-    if not NATIVE_LOOPS:
-        # Each turn of a loop over the rows would be dispatched on its own.
-        return carry._replace(draws=draws), if_rejected(draws, rows).max(axis=0)
     return carry._replace(draws=draws), reduce_rows(if_rejected, draws, rows, combine=jnp.maximum)
 
 

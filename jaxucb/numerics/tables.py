@@ -80,15 +80,24 @@ def _write_if(condition: Array, array: Array, write: Write) -> Array:
         )
         value = jnp.broadcast_to(write.value, array.shape)
         return jnp.where(condition, array + value if write.adds else value, array)
+    return scatter_if(condition, array, write)
+
+
+def scatter_if(condition: Array, array: Array, write: Write) -> Array:
+    """Make a write, or each of a batch of them, where `condition` holds."""
+    first, *others = _clamped(array, write.at)
     # A write past the end is dropped.
-    entry = array.at[jnp.where(condition, positions[0], len(array)), *positions[1:]]
+    entry = array.at[jnp.where(condition, first, len(array)), *others]
     return (entry.add if write.adds else entry.set)(write.value, mode="drop")
 
 
 class _Log(NamedTuple):
-    """The `writes` that turned `origin` into `array`; `masked` has them only if `condition`."""
+    """The `writes` that turned `origin` into `array`; `masked` has them only if `condition`.
 
-    condition: Array
+    If that is None, they are all left for the caller to make.
+    """
+
+    condition: Array | None
     origin: Array
     writes: tuple[Write, ...]
     array: Array
@@ -98,9 +107,9 @@ class _Log(NamedTuple):
         """`array[index]`. To read it from `array` would keep two copies of the table alive."""
         entry, ours = lookup(self.masked, *index), _clamped(self.array, index)
         # Fused into a use that follows the next write, the read would make XLA copy the table.
-        entry = materialise(entry) if self.writes else entry
+        entry = materialise(entry) if self.masked is not self.origin else entry
         for position, value, adds, _ in self.writes:
-            withheld = ~self.condition
+            withheld = jnp.array(True) if self.condition is None else ~self.condition
             for one, other in zip(ours, _clamped(self.array, position), strict=False):
                 withheld &= one == other
             whole = jnp.broadcast_to(value, self.array.shape[len(position) :])
@@ -154,7 +163,9 @@ class Table(PyTree):
         array = _store(self.array, write.at, entry)
         if not (log := self._log()):
             return type(self)(array)
-        masked = _write_if(log.condition, log.masked, write)
+        masked = (
+            log.masked if log.condition is None else _write_if(log.condition, log.masked, write)
+        )
         return self._logged(log._replace(writes=(*log.writes, write), array=array, masked=masked))
 
     @classmethod
@@ -186,9 +197,12 @@ def only_if(condition: Array, change: Callable[[Carry], Carry], old: Carry) -> C
 
 
 def changes_if(
-    condition: Array, change: Callable[[Carry], Carry], old: Carry
+    condition: Array | None, change: Callable[[Carry], Carry], old: Carry
 ) -> tuple[Carry, list[tuple[Write, ...]]]:
-    """`only_if`, and for each of the tables and arrays in `old` the writes that are known."""
+    """`only_if`, and for each of the tables and arrays in `old` the writes that are known.
+
+    If `condition` is None, those writes are left out of the result, and all else changes.
+    """
 
     def logged(node: Tree) -> Tree:
         if not is_table(node):
@@ -203,7 +217,7 @@ def changes_if(
             writes.append(log.writes)
             return type(after)(log.masked)
         writes.append(())
-        return select(condition, after, before)
+        return after if condition is None else select(condition, after, before)
 
     new = change(jax.tree.map(logged, old, is_leaf=is_table))
     return jax.tree.map(choose, new, old, is_leaf=is_table), writes

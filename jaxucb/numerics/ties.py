@@ -9,7 +9,7 @@ from jax import Array, lax
 from jaxucb.numerics.bits import key_to_bits, to_uniform
 from jaxucb.numerics.reductions import row_maxima
 from jaxucb.numerics.tables import lookup
-from jaxucb.numerics.xla import NATIVE_LOOPS, UNROLLED_PRODUCT, materialise
+from jaxucb.numerics.xla import UNROLLED_PRODUCT, materialise
 
 _TOLERANCE_IN_EPSILONS = 8
 
@@ -48,8 +48,7 @@ def _at_least(key: Array, values: Array, floor: Array) -> Array:
     rows, least = values.reshape(floor.size, -1), floor.ravel()
     share = tie_uniforms(key, floor.size)
     if rows.shape[1] > UNROLLED_PRODUCT:
-        on_cpu = _by_columns if NATIVE_LOOPS else _by_cumsum
-        chosen = lax.platform_dependent(rows, least, share, cpu=on_cpu, default=_by_cumsum)
+        chosen = lax.platform_dependent(rows, least, share, cpu=_by_columns, default=_by_cumsum)
         return chosen.reshape(floor.shape)
     # Column by column, the work vectorises over rows: several times faster than a reduction.
     reached = ((rows[:, index] >= least).astype(jnp.float32) for index in range(rows.shape[1]))

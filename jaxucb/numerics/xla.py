@@ -1,17 +1,25 @@
 """All the tuning for XLA: hints and thresholds. None of them changes what is computed."""
 
 import contextlib
-from collections.abc import Callable
 from typing import TypeVar
 
 import jax
-import jax.numpy as jnp
-from jax import Array, lax
+from jax import lax
 
 Tree = TypeVar("Tree")
 
 NATIVE_LOOPS = jax.__version_info__ >= (0, 12, 1)
-"""Whether XLA compiles whole loops to native code on CPU, or dispatches each operation alone."""
+"""Whether XLA on a CPU compiles most loops to native code unasked, and heeds `materialise`."""
+LOOPS_BY_REQUEST = jax.__version_info__ <= (0, 12, 2)
+"""Whether `native.py` has been tested with this release, as it has with each from 0.7.2 on."""
+NATIVE_ENTRIES = 2**18
+"""The largest array that a native loop may compute. Past that, XLA's threads are faster."""
+COPIED_ENTRIES = 200
+"""The largest table that a step may copy at less cost than it takes to prevent that."""
+SPREAD_ENTRIES = 2**15
+"""From this many entries in a step's tables on, XLA would spread their writes over threads."""
+LIBRARY_REDUCTION = 4096
+"""From this many entries on, XLA hands a reduction to a library, which no native loop can call."""
 
 UNROLLED = 8
 """The most rows or columns that a small solver or reduction spells out, in place of a loop."""
@@ -19,6 +27,8 @@ UNROLLED_PRODUCT = 20
 """The same for a product or a comparison of rows, whose steps are cheaper to compile."""
 ROWS_AT_ONCE = 4
 """Past that, the rows that a product adds in one pass."""
+WRITES_AT_ONCE = 4
+"""The writes in each turn of a loop that stands for a scatter."""
 REWRITTEN = 32
 """In a batch, the most entries of a table that a write passes over. Past that it scatters."""
 SELECTED = 16
@@ -30,14 +40,16 @@ GAMMA_IN_PIECES = 256
 RETRIES_SCATTERED = 64
 """From this many retries in a round on, a scatter stores them faster than a pass over all draws."""
 
-LANES = 64 if NATIVE_LOOPS else 128
+LANES = 64
 """The seeds in a group. LLVM unrolls a much shorter loop over them, and leaves it scalar."""
-LANE_STATES = 10 if NATIVE_LOOPS else 32
+LANE_STATES = 10
 """The most states of a model that gains from lanes. More fill the vectors on their own."""
-LANE_DRAWS = 256 if NATIVE_LOOPS else 1024
+LANE_DRAWS = 256
 """The same limit on its transitions, S A S, for an agent whose plans draw at random."""
-LANE_BYTES = 2**16 if NATIVE_LOOPS else 2**17
+LANE_BYTES = 2**16
 """The largest state of a run in lanes, so that a group stays in the processor's caches."""
+LANE_NUMBERS = 10
+"""The most numbers that a Q-learner in lanes keeps for a pair, since it gathers each of them."""
 FEWEST_IN_LANES = 48
 """The fewest seeds for which a group, with its other lanes idle, beats one seed at a time."""
 
@@ -63,7 +75,7 @@ def tracing_for_runs() -> contextlib.AbstractContextManager[None]:
 def for_runs() -> bool:
     """Whether the code that is being traced is part of a run, whose rounding may change.
 
-    That of a random model may not, since a checkpoint knows a model by its bits.
+    That of a random model should not, since a checkpoint would then warn of another model.
     """
     return _for_runs.value
 
@@ -78,9 +90,9 @@ def for_lanes() -> bool:
     return _for_lanes.value
 
 
-def tracing_for_accelerator() -> contextlib.AbstractContextManager[None]:
-    """A context in which `for_accelerator` is true. JAX keeps what it traces there apart."""
-    return _for_accelerator(True)
+def tracing_for_accelerator(it_is: bool = True) -> contextlib.AbstractContextManager[None]:
+    """A context in which `for_accelerator` is `it_is`. JAX keeps what it traces there apart."""
+    return _for_accelerator(it_is)
 
 
 def for_accelerator() -> bool:
@@ -97,28 +109,6 @@ def materialise(tree: Tree) -> Tree:
     return lax.optimization_barrier(tree)
 
 
-def own_kernel(function: Callable[..., Tree], *arrays: Array) -> Tree:
-    """`materialise(function(*arrays))`, even where XLA ignores that. It then costs a branch."""
-    if NATIVE_LOOPS or for_accelerator():
-        return materialise(function(*arrays))
-    shapes = jax.eval_shape(function, *arrays)
-    return lax.cond(
-        materialise(True), function, lambda *_: jax.tree.map(jnp.zeros_like, shapes), *arrays
-    )
-
-
 def materialise_in_lanes(tree: Tree) -> Tree:
     """`materialise(tree)` in lanes, where a lookup is a costly selection; elsewhere, `tree`."""
     return materialise(tree) if for_lanes() else tree
-
-
-def unrepeated(array: Array) -> Array:
-    """`array`, in a form that an XLA which ignores `materialise` will not compute twice.
-
-    It never repeats a division. It cannot tell that this divisor is 1, and LLVM then can.
-    """
-    if NATIVE_LOOPS or not jnp.issubdtype(array.dtype, jnp.number):
-        return array
-    if jnp.issubdtype(array.dtype, jnp.integer):
-        return lax.div(array, (array | 1) & 1)
-    return lax.div(array, ((array == array) | (array != array)).astype(array.dtype))

@@ -9,10 +9,12 @@ import jax.numpy as jnp
 from jax import Array
 from jaxtyping import Bool, Int
 
+from jaxucb.agents.parts.incremental import Incremental
 from jaxucb.agents.protocol import Agent, Cadence, Now, Spec, Transition
 from jaxucb.checks import check_returned, check_same_types
 from jaxucb.numerics.bits import RandomBits, bits_to_key
-from jaxucb.numerics.tables import Table, lookup, select
+from jaxucb.numerics.stages import keeps_to_stage, side_by_side
+from jaxucb.numerics.tables import Table, gather, lookup, select
 from jaxucb.numerics.xla import materialise_in_lanes
 from jaxucb.simulation.checksums import checksum
 from jaxucb.simulation.environment import Environment, ModelEnvironment
@@ -151,7 +153,7 @@ class Loop:
             progress = progress._replace(metrics=cached)
             if self.cadence is Cadence.STEP:
                 progress = self._plan(progress, now)
-            progress = self._step(progress, now, key)
+            progress = self._learn(*self._step(progress, now, key))
             return progress._replace(metrics=self.metrics.without_cache(progress.metrics))
 
         leaves, structure = jax.tree.flatten(progress)
@@ -220,16 +222,40 @@ class Loop:
             # Always stepping after a plan keeps a rule that is still due from stalling the run.
             return (slot < count) & ((slot == 0) | ~pauses)
 
-        def step(slot: Array, progress: Progress) -> Progress:
+        afterwards = schedule.rolls_out and self.learns_afterwards(progress)
+
+        def step(slot: Array, progress: Progress) -> tuple[Progress, Transition | None]:
             if self.cadence is Cadence.STEP:
                 progress = self._plan(progress, now_at(slot, progress, Stream.PLAN))
             key = bits_to_key(bits[Stream.ENVIRONMENT](slot))
-            progress = self._step(progress, now_at(slot, progress, Stream.ACT), key)
-            if (ended := self.environment.at_terminal(progress.environment)) is None:
-                return progress
-            return self._restart(progress, ended, bits_to_key(restart_bits(slot)))
+            progress, seen = self._step(progress, now_at(slot, progress, Stream.ACT), key)
+            if (ended := self.environment.at_terminal(progress.environment)) is not None:
+                progress = self._restart(progress, ended, bits_to_key(restart_bits(slot)))
+            return (progress, seen) if afterwards else (self._learn(progress, seen), None)
 
-        return schedule.scan_block(slots, ready, step, progress)
+        moved, seen = schedule.scan_block(slots, ready, step, progress)
+        if not afterwards:
+            return moved
+        # A stage keeps its place in the vectors, so its rounding is the same however a run is cut.
+        order = (jnp.arange(slots, dtype=jnp.int32) - stage) % slots
+        seen = jax.tree.map(lambda rows: gather(rows, order), seen)
+        learn = functools.partial(update, self.agent, self.spec)
+        taken = order < moved.step - progress.step
+        return moved._replace(agent=side_by_side(learn, moved.agent, seen, taken))
+
+    def learns_afterwards(self, progress: Progress) -> bool:
+        """Whether it is the same to make a block's updates side by side, after its steps."""
+        by_episode = self.cadence is Cadence.EPISODE
+        if not (isinstance(self.agent, Incremental) and by_episode and self.horizon):
+            return False
+
+        def step(stage: Array, state: Tree, rest: Progress) -> tuple[Tree, Progress]:
+            key = bits_to_key(self.seed)
+            now = Now(rest.observation, stage, rest.step, key)
+            after = self._learn(*self._step(rest._replace(agent=state), now, key))
+            return after.agent, after._replace(agent=None)
+
+        return keeps_to_stage(step, self.horizon, progress.agent, progress._replace(agent=None))
 
     def _restart(self, progress: Progress, due: Bool[Array, ""], key: Key) -> Progress:
         fresh = self.environment.sample_restart(progress.environment, progress.step, key)
@@ -256,7 +282,8 @@ class Loop:
         ]
         return functools.reduce(jnp.logical_or, cast) if cast else None
 
-    def _step(self, progress: Progress, now: Now, key: Key) -> Progress:
+    def _step(self, progress: Progress, now: Now, key: Key) -> tuple[Progress, Transition]:
+        """A step, which the agent has yet to learn from."""
         action = materialise_in_lanes(self.agent.act(self.spec, progress.agent, now))
         *outcome, info = self.environment.sample_step(progress.environment, action, now.step, key)
         state, observation, reward = materialise_in_lanes(outcome)
@@ -264,12 +291,13 @@ class Loop:
         if (fault := progress.fault) is not None:
             fault = jnp.where(fault, fault, status_of_step(self.spec, seen))
             progress = progress._replace(fault=fault)
-        return self._notify(progress, lambda hooks, *args: hooks.after_step(*args, seen))._replace(
-            step=now.step + 1,
-            environment=state,
-            observation=observation,
-            agent=update(self.agent, self.spec, progress.agent, seen),
-        )
+        progress = self._notify(progress, lambda hooks, *args: hooks.after_step(*args, seen))
+        return progress._replace(
+            step=now.step + 1, environment=state, observation=observation
+        ), seen
+
+    def _learn(self, progress: Progress, seen: Transition) -> Progress:
+        return progress._replace(agent=update(self.agent, self.spec, progress.agent, seen))
 
     def _notify(self, progress: Progress, hook: Hook) -> Progress:
         return self._notify_rule(self._notify_observers(progress, hook), hook)

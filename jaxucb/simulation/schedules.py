@@ -46,9 +46,11 @@ class Schedule(abc.ABC):
 
     Attributes:
         block: the most steps in one `scan_block`.
+        rolls_out: whether it gains from taking a block's steps first, and learning afterwards.
     """
 
     block: ClassVar[int]
+    rolls_out: ClassVar[bool]
 
     @abc.abstractmethod
     def random_bits(self, seed: RandomBits, stream: int, first: Array, slots: int) -> BitsBySlot:
@@ -85,16 +87,21 @@ class Schedule(abc.ABC):
         self,
         slots: int,
         ready: Callable[[Array, Carry], Array],
-        step: Callable[[Array, Carry], Carry],
+        step: Callable[[Array, Carry], tuple[Carry, Tree]],
         carry: Carry,
-    ) -> Carry:
-        """Apply `step` to slots 0, 1, ... until `ready` fails, which it does after `slots`."""
+    ) -> tuple[Carry, Tree]:
+        """Apply `step` to slots 0, 1, ... until `ready` fails, which it does after `slots`.
+
+        It returns the carry and, if the schedule `rolls_out`, each slot's other result.
+        """
 
 
 class Sequential(Schedule):
     """One seed at a time."""
 
     block = 256
+    # A processor already overlaps one step's update with the next step.
+    rolls_out = False
 
     def random_bits(self, seed: RandomBits, stream: int, first: Array, slots: int) -> BitsBySlot:
         # Drawn all at once, they vectorise.
@@ -122,21 +129,23 @@ class Sequential(Schedule):
         self,
         slots: int,
         ready: Callable[[Array, Carry], Array],
-        step: Callable[[Array, Carry], Carry],
+        step: Callable[[Array, Carry], tuple[Carry, Tree]],
         carry: Carry,
-    ) -> Carry:
-        step = with_draws_ahead(step, slots, carry)
-        return lax.while_loop(
+    ) -> tuple[Carry, Tree]:
+        lighter = with_draws_ahead(lambda *both: step(*both)[0], slots, carry)
+        _, carry = lax.while_loop(
             lambda both: ready(*both),
-            lambda both: (both[0] + 1, step(*both)),
+            lambda both: (both[0] + 1, lighter(*both)),
             (jnp.int32(0), carry),
-        )[1]
+        )
+        return carry, None
 
 
 class Lockstep(Schedule):
     """All seeds together, with the changes of those that wait masked out."""
 
     block = 128
+    rolls_out = True
 
     def random_bits(self, seed: RandomBits, stream: int, first: Array, slots: int) -> BitsBySlot:
         # A GPU hashes a word faster than it could store and fetch it.
@@ -170,9 +179,9 @@ class Lockstep(Schedule):
         self,
         slots: int,
         ready: Callable[[Array, Carry], Array],
-        step: Callable[[Array, Carry], Carry],
+        step: Callable[[Array, Carry], tuple[Carry, Tree]],
         carry: Carry,
-    ) -> Carry:
+    ) -> tuple[Carry, Tree]:
         return roll_out(slots, ready, step, carry)
 
 

@@ -177,7 +177,7 @@ def test_a_rollout_defers_only_what_no_step_reads():
         expected = step(jnp.int32(slot), expected)
 
     def rolled(tables):
-        return roll_out(20, lambda slot, _: slot != 13, step, tables)
+        return roll_out(20, lambda slot, _: slot != 13, lambda *a: (step(*a), None), tables)[0]
 
     chex.assert_trees_all_equal(jax.jit(rolled)(start), expected)
     (loop,) = [line for line in jax.make_jaxpr(rolled)(start).eqns if line.primitive.name == "scan"]

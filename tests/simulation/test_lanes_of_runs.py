@@ -3,7 +3,6 @@ import numpy as np
 import pytest
 
 import jaxucb
-from jaxucb.numerics.xla import NATIVE_LOOPS
 from jaxucb.simulation.grouping import gains_from_lanes
 from jaxucb.testing.programs import unoptimised_jit
 from jaxucb.theory.audits import audits_for
@@ -62,20 +61,20 @@ def test_a_sweep_in_lanes_gives_a_seed_the_same_bits_among_any_others():
 
 @pytest.mark.quick
 @pytest.mark.parametrize(
-    ("name", "states", "horizon", "native", "dispatched"),
+    ("name", "states", "horizon", "expected"),
     [
-        ("ucbvi_simple", 6, 20, True, True),
-        ("ucbvi_simple", 30, 20, False, True),
-        ("psrl", 6, 20, True, True),
-        ("psrl", 30, 20, False, False),
-        ("ucbmq", 6, 20, False, True),
-        ("rmax", 6, 20, False, True),
-        ("ucrl2", 6, None, False, False),
+        ("ucbvi_simple", 6, 20, True),
+        ("ucbvi_simple", 30, 20, False),
+        ("psrl", 6, 20, True),
+        ("psrl", 30, 20, False),
+        ("q_ucb", 6, 20, True),
+        ("ucbmq", 6, 20, False),
+        ("rmax", 6, 20, False),
+        ("ucrl2", 6, None, False),
     ],
 )
-def test_lanes_are_chosen_for_small_episodic_tables(name, states, horizon, native, dispatched):
+def test_lanes_are_chosen_for_small_episodic_tables(name, states, horizon, expected):
     agent = getattr(jaxucb, name)()
     river = jax.eval_shape(jaxucb.prepare, jaxucb.envs.river_swim(states, horizon=horizon))
     state = jax.eval_shape(lambda world: jaxucb.start(agent, world, KEYS[0], steps=200), river)
-    chosen = gains_from_lanes(agent, river, state)
-    assert chosen == (native if NATIVE_LOOPS else dispatched)
+    assert gains_from_lanes(agent, river, state) == expected

@@ -14,7 +14,8 @@ from jax import Array, lax
 from jax.extend.core import JaxprEqn
 
 from jaxucb.numerics import xla
-from jaxucb.numerics.lanes.rules import Rule, Shape, Value, shape_of
+from jaxucb.numerics.jaxprs import shape_of
+from jaxucb.numerics.lanes.rules import Rule, Shape, Value
 
 
 def _flat(operand: Value, entries: Array) -> Array:

@@ -13,10 +13,17 @@ from jax.core import ShapedArray
 from jax.extend.core import ClosedJaxpr, Jaxpr, JaxprEqn, Literal, Var
 
 from jaxucb.numerics import xla
-from jaxucb.numerics.batching import batch_reduce_p, reduce_batch
-from jaxucb.numerics.jaxprs import is_self_contained, live_equations, of_equations
+from jaxucb.numerics.batching import batch_reduce_p, reduce_batch, true_if_shared_p
+from jaxucb.numerics.jaxprs import (
+    bind,
+    is_self_contained,
+    live_equations,
+    of_equations,
+    scan_layout,
+    shape_of,
+)
 from jaxucb.numerics.lanes.indexing import INDEXING_RULES
-from jaxucb.numerics.lanes.rules import RULES, Value, shape_of
+from jaxucb.numerics.lanes.rules import RULES, Value
 from jaxucb.typing import Tree
 
 _RULES = RULES | INDEXING_RULES
@@ -43,14 +50,6 @@ def fits_lanes(function: Callable[..., Tree], *types: jax.ShapeDtypeStruct) -> b
 
 def _either(*flags: Sequence[bool]) -> Flags:
     return tuple(map(any, zip(*flags, strict=True)))
-
-
-def _scan_layout(equation: JaxprEqn) -> tuple[int, int]:
-    """The numbers of a scan's constants and of its carried arrays."""
-    if "num_consts" in equation.params:
-        return equation.params["num_consts"], equation.params["num_carry"]
-    constants, carried = equation.params["ft_in"].unpack()[:2]
-    return len(constants), len(carried)
 
 
 class _Interpreter:
@@ -92,10 +91,9 @@ class _Interpreter:
         if name in ("scan", "while", "cond"):
             return getattr(self, f"_{name}")(equation, inputs)
         if name == "optimization_barrier":
-            return [
-                Value(a, v.varies)
-                for a, v in zip(map(xla.unrepeated, xla.materialise(arrays)), inputs, strict=True)
-            ]
+            return list(map(Value, xla.materialise(arrays), (v.varies for v in inputs)))
+        if equation.primitive is true_if_shared_p:
+            return inputs
         if equation.primitive is batch_reduce_p:
             return [Value(reduce_batch(arrays[0], equation.params["kind"]), False)]
 
@@ -132,7 +130,7 @@ class _Interpreter:
         if name == "cond" and not given[0]:
             return _either(*(self.varying(branch, given[1:]) for branch in params["branches"]))
         if name == "scan":
-            fixed, carried = _scan_layout(equation)
+            fixed, carried = scan_layout(equation)
             constants, rows, carry = (
                 given[:fixed],
                 given[fixed + carried :],
@@ -156,7 +154,7 @@ class _Interpreter:
     # Control flow.
 
     def _scan(self, equation: JaxprEqn, inputs: list[Value]) -> list[Value]:
-        (fixed, carried), params = _scan_layout(equation), equation.params
+        (fixed, carried), params = scan_layout(equation), equation.params
         flags = self._results(equation, tuple(value.varies for value in inputs))
         rows = inputs[fixed + carried :]
 
@@ -222,8 +220,7 @@ class _Interpreter:
 def _bind(jaxpr: Jaxpr, equation: JaxprEqn, *arrays: Array) -> list[Array]:
     """One equation's results."""
     if not equation.primitive.name.endswith(("_call", "shard_map")):
-        results = equation.primitive.bind(*arrays, **equation.params)
-        return list(results) if equation.primitive.multiple_results else [results]
+        return bind(equation, *arrays)
     # A call with rules of its own is bound differently from one release to the next.
     given = {
         var: a

@@ -13,19 +13,14 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
-from jax.extend.core import JaxprEqn, Literal, Var, jaxpr_as_fun
+from jax.extend.core import JaxprEqn, jaxpr_as_fun
 
 from jaxucb.numerics import xla
+from jaxucb.numerics.jaxprs import ELEMENTWISE
 
 Shape = tuple[int, ...]
 Rule = Callable[..., list[Array] | None]
 
-_ELEMENTWISE = """
-    abs add add_any and ceil clamp convert_element_type copy div eq erf_inv exp expm1 floor ge gt
-    integer_pow is_finite le log log1p logistic lt max min mul ne neg not or pow reduce_precision
-    rem round rsqrt select_n shift_left shift_right_arithmetic shift_right_logical sign sqrt square
-    stop_gradient sub tanh xor
-"""
 _REDUCTIONS = {
     "reduce_sum": lax.add,
     "reduce_max": lax.max,
@@ -47,11 +42,6 @@ class Value(NamedTuple):
             return self.array
         shape = np.shape(self.array)
         return lax.broadcast_in_dim(self.array, (*shape, width), range(len(shape)))
-
-
-def shape_of(variable: Var | Literal) -> Shape:
-    """The shape in one lane."""
-    return getattr(variable.aval, "shape", ())
 
 
 def elementwise(equation: JaxprEqn, shape: Shape, *inputs: Value) -> list[Array]:
@@ -134,7 +124,7 @@ def reduce(equation: JaxprEqn, shape: Shape, *inputs: Value) -> list[Array]:
 
 
 RULES: dict[str, Rule] = {
-    **dict.fromkeys(_ELEMENTWISE.split(), elementwise),
+    **dict.fromkeys(ELEMENTWISE, elementwise),
     **dict.fromkeys(_REDUCTIONS, reduction),
     "broadcast_in_dim": broadcast_in_dim,
     "concatenate": concatenate,
