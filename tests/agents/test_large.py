@@ -16,6 +16,7 @@ from jaxucb.agents.parts.hubs import by_part
 from jaxucb.agents.parts.sparse import SparseKernel
 from jaxucb.agents.parts.supports import counted_maximum
 from jaxucb.agents.protocol import declared_spec
+from jaxucb.numerics.jaxprs import nested_equations
 from jaxucb.sweeps.checkpoints import migrations
 from jaxucb.sweeps.pytrees import named_leaves
 from tests.agents import streams
@@ -170,8 +171,8 @@ def drawn(counts):
 
 
 def largest_array(jaxpr):
-    sizes = [getattr(var.aval, "size", 0) for eqn in jaxpr.eqns for var in eqn.outvars]
-    return max([0, *sizes, *map(largest_array, jax.extend.core.subjaxprs(jaxpr))])
+    made = (var.aval for each in nested_equations(jaxpr.eqns) for var in each.outvars)
+    return max(getattr(array, "size", 0) for array in made)
 
 
 EPISODIC = "psrl", "opsrl", "mvp", "epsilon_greedy", "ucbvi_bf", "euler", "rlsvi"
