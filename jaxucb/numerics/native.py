@@ -148,6 +148,8 @@ def _on_cpu(equation: JaxprEqn) -> Iterator[ClosedJaxpr]:
 _lowered_p = Primitive("jaxucb_lowered")
 """The one equation of a `program`, in another `form`. JAX removes none of its results."""
 _lowered_p.multiple_results = True
+# A program inherits the flag of the one that it was cut from, and JAX would then ask for a rule.
+vars(_lowered_p)["is_high"] = lambda *_, **__: False
 _lowered_p.def_abstract_eval(lambda *_, program, form: program.out_avals)
 mlir.register_lowering(
     _lowered_p, mlir.lower_fun(lambda *arrays, program, form: form(*program.eqns, *arrays))

@@ -292,9 +292,8 @@ class Loop:
             fault = jnp.where(fault, fault, status_of_step(self.spec, seen))
             progress = progress._replace(fault=fault)
         progress = self._notify(progress, lambda hooks, *args: hooks.after_step(*args, seen))
-        return progress._replace(
-            step=now.step + 1, environment=state, observation=observation
-        ), seen
+        moved = progress._replace(step=now.step + 1, environment=state, observation=observation)
+        return moved, seen
 
     def _learn(self, progress: Progress, seen: Transition) -> Progress:
         return progress._replace(agent=update(self.agent, self.spec, progress.agent, seen))
