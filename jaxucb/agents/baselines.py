@@ -1,7 +1,6 @@
 """Agents to compare against: uniform, epsilon-greedy and optimal."""
 
 import jax
-import jax.numpy as jnp
 from jax import Array
 from jaxtyping import Float, Int, Shaped
 
@@ -72,7 +71,9 @@ class EpsilonGreedy(ModelBased):
 
     def act(self, spec: Spec, state: ModelBasedState, now: Now) -> Int[Array, ""]:
         explore = to_uniform(key_to_bits(now.key)[0], spec.dtype) < self.epsilon
-        return jnp.where(explore, Uniform().act(spec, None, now), super().act(spec, state, now))
+        greedy, allowed = super().act(spec, state, now), lookup(spec.available, now.observation)
+        # With a real branch, a greedy step does not wait for the uniform draw.
+        return jax.lax.cond(explore, lambda: random_choice(now.key, allowed), lambda: greedy)
 
     def policy(self, spec: Spec, state: ModelBasedState) -> Float[Array, "*H S A"]:
         greedy = jax.nn.one_hot(state.plan.policy, spec.actions, dtype=spec.dtype)
