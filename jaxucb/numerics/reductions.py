@@ -12,6 +12,8 @@ from jaxucb.numerics.loops import repeat
 from jaxucb.numerics.xla import FUSED_ROWS, UNROLLED, UNROLLED_PRODUCT, for_accelerator
 from jaxucb.typing import Tree
 
+Combine = Callable[[Array, Array], Array]
+
 # How each reduction combines two entries, and what it starts from.
 _REDUCTIONS = {
     "sum": (lax.add, 0),
@@ -56,14 +58,18 @@ def largest(row: Array) -> Array:
         return row.max()
     if len(row) == 1:
         return row[0]
-    left, right = largest(row[: len(row) // 2]), largest(row[len(row) // 2 :])
+    return larger(largest(row[: len(row) // 2]), largest(row[len(row) // 2 :]))
+
+
+def larger(left: Array, right: Array) -> Array:
+    """`jnp.maximum` in one instruction. It may pass over a NaN."""
     return lax.select(left > right, left, right)
 
 
 def reduce_rows(
     function: Callable[..., Tree],
     *tables: Array,
-    combine: Callable[[Array, Array], Array] = jnp.add,
+    combine: Combine = jnp.add,
 ) -> Tree:
     """Combine `function(*rows)`, a pytree of arrays, over the tables' second axis from the end.
 

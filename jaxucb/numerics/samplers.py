@@ -1,5 +1,6 @@
 """Exact samplers: normal, gamma, beta, Dirichlet and categorical."""
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import jax
@@ -13,12 +14,14 @@ from jaxucb.numerics.bits import (
     RandomBits,
     key_to_bits,
     random_bits,
+    stored_together,
     threefry,
     to_normal,
     to_uniform,
 )
+from jaxucb.numerics.elementary import log_of_positive
 from jaxucb.numerics.loops import repeat
-from jaxucb.numerics.reductions import reduce_rows
+from jaxucb.numerics.reductions import Combine, larger, reduce_rows
 from jaxucb.numerics.tables import gather, lookup
 from jaxucb.numerics.xla import (
     FUSED_RETRIES,
@@ -32,7 +35,8 @@ from jaxucb.numerics.xla import (
 
 # An attempt fails with probability under 0.05, so no retry loop comes near this.
 _MOST_RETRIES = 200
-_VECTOR = 8
+# It decides which words a retry gets, so it is no setting to tune.
+_COLUMNS = 8
 _MOST_ROWS = 32
 _CERTAIN = 2**31
 _LINEAR_SEARCH = 8
@@ -68,12 +72,12 @@ def _attempt_log_gamma(
         high, low = key_to_bits(key)
         return threefry((high, low + jnp.uint32(attempt)), *counters)
 
-    first, second = apart(words())
+    first, second = stored_together(words()) if pieces else words()
     small = shape < 1
     centre = jnp.where(small, shape + 1, shape) - 1 / 3
     t = apart(to_normal(first, shape.dtype)) / jnp.sqrt(9 * centre)
     log_root, log_centre, log_uniform = apart(
-        (jnp.log(1 + t), jnp.log(centre), jnp.log(to_uniform(second, shape.dtype)))
+        [log_of_positive(x) for x in (1 + t, centre, to_uniform(second, shape.dtype))]
     )
     # The log of the acceptance probability is a tail of log(1 + t)'s series. Subtracting the head
     # cancels catastrophically for huge shapes, whose t is tiny.
@@ -109,7 +113,7 @@ def log_gamma(key: Array, shape: Array, counters: RandomBits | None = None) -> A
     Given two uint32 `counters` for each entry, its draw depends on them and not on its position.
     """
     # Few proposals are rejected, so entries stand in columns, and a round retries one a column.
-    columns = _VECTOR * -(-shape.size // (_VECTOR * _MOST_ROWS))
+    columns = _COLUMNS * -(-shape.size // (_COLUMNS * _MOST_ROWS))
     padding = (0, -shape.size % columns)
     flat, counters = jax.tree.map(lambda x: jnp.pad(x.ravel(), padding), (shape, counters))
     shapes = flat.reshape(-1, columns)
@@ -184,9 +188,15 @@ def dirichlet(key: Array, concentration: Array, axis: int = -1) -> Array:
         Probabilities, shaped like `concentration`.
     """
     logs = log_gamma(key, concentration)
+
+    def across(table: Array, combine: Combine, reduction: Callable[..., Array]) -> Array:
+        if axis == -2 and for_runs() and not for_accelerator():
+            return reduce_rows(lambda row: row, table, combine=combine)[..., None, :]
+        return reduction(table, axis, keepdims=True)
+
     # Fused into the sum, the exponential would lose its vector instructions.
-    weights = materialise(jnp.exp(logs - logs.max(axis, keepdims=True)))
-    return weights / weights.sum(axis, keepdims=True)
+    weights = materialise(jnp.exp(logs - across(logs, larger, jnp.max)))
+    return weights / across(weights, jnp.add, jnp.sum)
 
 
 def beta(key: Array, successes: Array, failures: Array) -> Array:

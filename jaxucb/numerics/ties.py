@@ -9,7 +9,7 @@ from jax import Array, lax
 from jaxucb.numerics.bits import key_to_bits, to_uniform
 from jaxucb.numerics.reductions import row_maxima
 from jaxucb.numerics.tables import lookup
-from jaxucb.numerics.xla import UNROLLED_PRODUCT, materialise
+from jaxucb.numerics.xla import UNROLLED_PRODUCT, materialise, materialise_on_cpu
 
 _TOLERANCE_IN_EPSILONS = 8
 
@@ -54,7 +54,9 @@ def _at_least(key: Array, values: Array, floor: Array) -> Array:
     reached = ((rows[:, index] >= least).astype(jnp.float32) for index in range(rows.shape[1]))
     *before, count = itertools.accumulate(reached)
     passed = ((seen <= share * count).astype(jnp.int32) for seen in before)
-    return sum(passed, jnp.zeros(floor.size, jnp.int32)).reshape(floor.shape)
+    chosen = sum(passed, jnp.zeros(floor.size, jnp.int32))
+    # XLA would loop over the last axis of the result, which may be too short to vectorise.
+    return (materialise_on_cpu(chosen) if floor.ndim > 1 else chosen).reshape(floor.shape)
 
 
 def random_choice(key: Array, allowed: Array) -> Array:

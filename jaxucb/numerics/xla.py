@@ -4,7 +4,7 @@ import contextlib
 from typing import TypeVar
 
 import jax
-from jax import lax
+from jax import Array, lax
 
 Tree = TypeVar("Tree")
 
@@ -21,6 +21,8 @@ SPREAD_ENTRIES = 2**15
 LIBRARY_REDUCTION = 4096
 """From this many entries on, XLA hands a reduction to a library, which no native loop can call."""
 
+VECTOR = 8
+"""The float32 entries of the vectors that XLA uses on a CPU."""
 UNROLLED = 8
 """The most rows or columns that a small solver or reduction spells out, in place of a loop."""
 UNROLLED_PRODUCT = 20
@@ -112,3 +114,16 @@ def materialise(tree: Tree) -> Tree:
 def materialise_in_lanes(tree: Tree) -> Tree:
     """`materialise(tree)` in lanes, where a lookup is a costly selection; elsewhere, `tree`."""
     return materialise(tree) if for_lanes() else tree
+
+
+def materialise_on_cpu(tree: Tree) -> Tree:
+    """`materialise(tree)`, except on an accelerator, where that would be one more kernel."""
+    return tree if for_accelerator() else materialise(tree)
+
+
+def materialise_flat(table: Array) -> Array:
+    """`materialise(table)` by one loop over its entries, since its rows may not fill a vector."""
+    # In such a loop, older XLA gathers the entries one by one if a row's length is a power of 2.
+    if not (NATIVE_LOOPS or for_lanes() or for_accelerator()) and table.shape[-1].bit_count() == 1:
+        return materialise(table)
+    return materialise(table.ravel()).reshape(table.shape)

@@ -1,3 +1,5 @@
+import contextlib
+
 import jax
 import jax.extend
 import jax.numpy as jnp
@@ -13,6 +15,13 @@ KEY = jax.random.key(0)
 COUNT = 200_000
 
 
+@pytest.fixture(params=["alone", "in a run"])
+def anywhere(request):
+    """A run computes its draws in another way."""
+    with xla.tracing_for_runs() if request.param == "in a run" else contextlib.nullcontext():
+        yield
+
+
 def test_threefry_is_the_cipher_of_jax_random():
     secret, counters = np.uint32([123, 456]), np.arange(16, dtype=np.uint32) * 0x10000001
     ours = np.concatenate(bits.threefry(tuple(secret), counters[:8], counters[8:]))
@@ -26,6 +35,15 @@ def test_every_word_of_a_key_counts(impl):
     assert len(np.unique(np.stack(bits.key_to_bits(keys), 1), axis=0)) == size + 1
 
 
+def test_words_that_are_stored_together_keep_every_bit():
+    # What is stored then includes signalling NaNs, subnormal numbers and negative zero.
+    odd = np.uint32([0x7F800001, 0xFFA00000, 1, 0x80000000, 0x7F800000])
+    real, imaginary = np.resize(odd, 64), np.resize(odd[::-1], 64)
+    words = np.stack([2 * real + imaginary, real + imaginary])
+    np.testing.assert_array_equal(jax.jit(bits.stored_together)(tuple(words)), words)
+    np.testing.assert_array_equal(jax.jit(lambda: bits.stored_together(tuple(words)))(), words)
+
+
 def test_the_extreme_words_give_finite_draws():
     words = jnp.uint32([0, 2**32 - 1])
     assert 0 < bits.to_uniform(words, jnp.float32)[0] < bits.to_uniform(words, jnp.float32)[1] < 1
@@ -37,7 +55,7 @@ def test_normal():
 
 
 @pytest.mark.parametrize("shape", [1e-6, 0.02, 0.5, 0.999, 1, 2.5, 40, 1e4, 1e8])
-def test_gamma(shape):
+def test_gamma(shape, anywhere):
     logs = np.float64(samplers.log_gamma(KEY, jnp.full(COUNT, shape, jnp.float32)))
     # Logs near 18 are spaced a fiftieth of a deviation apart: spread each over its interval.
     logs += np.spacing(np.float32(abs(logs))) * np.random.default_rng(0).uniform(-0.5, 0.5, COUNT)
@@ -59,14 +77,15 @@ def test_gamma_in_float64():
     assert stats.kstest(np.asarray(logs), stats.loggamma(0.3).cdf).pvalue > 1e-3
 
 
-def test_gamma_of_zero_and_invalid_shapes():
+def test_gamma_of_zero_and_invalid_shapes(anywhere):
     logs = samplers.log_gamma(KEY, jnp.tile(jnp.float32([0, np.nan, -1, np.inf]), COUNT // 4))
     np.testing.assert_array_equal(logs, np.tile([-np.inf, np.nan, np.nan, np.nan], COUNT // 4))
 
 
 @pytest.mark.parametrize("concentration", [1e-6, 1 / 5, 1e8])
-def test_dirichlet_moments(concentration):
-    rows = np.float64(samplers.dirichlet(KEY, jnp.full((40_000, 5), concentration, jnp.float32)))
+def test_dirichlet_moments(concentration, anywhere):
+    table = jnp.full((5, 40_000), concentration, jnp.float32)
+    rows = np.float64(samplers.dirichlet(KEY, table, axis=-2)).T
     law = stats.dirichlet(np.full(5, concentration))
     np.testing.assert_allclose(rows.sum(1), 1, atol=1e-6)
     np.testing.assert_allclose(rows.mean(0), law.mean(), atol=4 * np.sqrt(law.var()[0] / 40_000))

@@ -15,7 +15,7 @@ from jaxucb.checks import check_scalar
 from jaxucb.numerics import samplers
 from jaxucb.numerics.bits import key_to_bits
 from jaxucb.numerics.ties import random_argmax
-from jaxucb.numerics.xla import materialise
+from jaxucb.numerics.xla import materialise, materialise_flat
 from jaxucb.pytree import PyTree
 from jaxucb.typing import Key, Scalar
 
@@ -106,11 +106,13 @@ class Greedy(Generic[Policy], PyTree):
             What the next backup reads, and what the plan keeps.
         """
         if cap is not None:
-            cap = jnp.where(spec.available, cap, -jnp.inf)
+            # As numbers, since older XLA loads a table of flags one bit at a time.
+            ceiling = jnp.where(spec.available, jnp.inf, -jnp.inf).astype(q_values.dtype)
+            cap = jnp.where(cap < ceiling, cap, ceiling)
             # One comparison on the path from stage to stage, and it lets NaN through.
             q_values = jnp.where(q_values > cap, cap, q_values)
-            # Flat and apart from the maximum, the whole backup vectorises.
-            q_values = materialise(q_values.ravel()).reshape(q_values.shape)
+            # Apart from the maximum, the whole backup vectorises.
+            q_values = materialise_flat(q_values)
         values = self.values(spec, q_values)
         return values, Decision(q_values, values)
 

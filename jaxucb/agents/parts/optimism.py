@@ -86,9 +86,11 @@ class Bonus(Optimism):
     def q_values(self, evidence: Evidence, values: Float[Array, "S"]) -> Float[Array, "S A"]:
         source = f"{type(self).__name__}.bonus"
         bonus = check_table(source, self.bonus(evidence, values), evidence.visits.shape)
-        q_values = evidence.reward + evidence.expect(values) + bonus
-        untried = jnp.inf if evidence.spec.horizon else 1 + values.max()
-        return jnp.where(evidence.visits > 0, q_values, untried)
+        empirical, tried = evidence.reward + evidence.expect(values), evidence.visits > 0
+        if evidence.spec.horizon:
+            # A bonus that reads no values then leaves the loop over stages, and its mask with it.
+            return empirical + jnp.where(tried, bonus, jnp.inf)
+        return jnp.where(tried, empirical + bonus, 1 + values.max())
 
 
 class ConfidenceSet(Outlook[Evidence]):

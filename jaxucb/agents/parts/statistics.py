@@ -16,6 +16,7 @@ from jaxucb.checks import check_integer, is_traced
 from jaxucb.numerics.moments import add_sample, sample_variance
 from jaxucb.numerics.sums import KahanSum
 from jaxucb.numerics.tables import Table, lookup
+from jaxucb.numerics.xla import materialise_on_cpu
 from jaxucb.pytree import PyTree
 from jaxucb.typing import Count
 
@@ -219,7 +220,7 @@ class Statistics(PyTree):
         if spec.noise:
             variance = sample_variance(self.visits.array, reward)
             reward = KahanSum(reward[..., 0, :]).value / n
-        inverse = (1 / n).reshape(*n.shape[:-2], 1, -1)
+        inverse = materialise_on_cpu((1 / n).reshape(*n.shape[:-2], 1, -1))
 
         def scaled(factor: Array) -> Kernel:
             pairs = (spec.states, spec.actions)
