@@ -14,13 +14,14 @@ from typing import TypeVar, cast
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
-from jax.core import ShapedArray
+from jax.core import ShapedArray, Tracer
 from jax.custom_batching import custom_vmap
 from jax.extend.core import Primitive
 from jax.interpreters import ad, batching, mlir
 from jax.sharding import (
     AbstractMesh,
     PartitionSpec,
+    SingleDeviceSharding,
     auto_axes,
     get_abstract_mesh,
     use_abstract_mesh,
@@ -64,7 +65,13 @@ def per_device(function: Function) -> Function:
 
 
 def _mesh_of(leaves: Sequence[Array]) -> AbstractMesh:
-    meshes = [jax.typeof(leaf).sharding.mesh for leaf in leaves if isinstance(leaf, Array)]
+    # Asking for the type of each array that lies on one device would be a third of a short call.
+    meshes = [
+        jax.typeof(leaf).sharding.mesh
+        for leaf in leaves
+        if isinstance(leaf, Tracer)
+        or (isinstance(leaf, Array) and not isinstance(leaf.sharding, SingleDeviceSharding))
+    ]
     current = get_abstract_mesh()
     return next((mesh for mesh in (current, *meshes) if not mesh.empty), current)
 

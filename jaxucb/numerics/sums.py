@@ -8,6 +8,8 @@ from jax import Array, lax
 from jax.typing import ArrayLike, DTypeLike
 from jaxtyping import Float, Int
 
+from jaxucb.numerics.xla import materialise_on_cpu
+
 
 def two_sum(a: Array, b: Array) -> tuple[Array, Array]:
     """The rounded sum, and exactly what the rounding lost (Knuth's TwoSum)."""
@@ -58,6 +60,7 @@ class KahanSum(NamedTuple):
 
 def exact_dot(counts: Int[Array, "*shape"], values: Float[Array, "*shape"]) -> KahanSum:
     """The sum of the products of non-negative `counts` and `values`, to twice their precision."""
+    counts, values = (table.ravel() for table in jnp.broadcast_arrays(counts, values))
     limits = jnp.finfo(values.dtype)
     # Pieces of at most half the digits have products that are exact.
     upper = lax.reduce_precision(values, limits.nexp, limits.nmant // 2)
@@ -70,5 +73,6 @@ def exact_dot(counts: Int[Array, "*shape"], values: Float[Array, "*shape"]) -> K
         return rounded, lost + (one[1] + other[1])
 
     zero = jnp.zeros((), values.dtype)
-    by_entry = functools.reduce(combine, [(product, zero) for product in products])
-    return KahanSum(jnp.stack(lax.reduce(by_entry, (zero, zero), combine, range(values.ndim))))
+    # Apart from the sum over the entries, this vectorises.
+    by_entry = materialise_on_cpu(functools.reduce(combine, [(term, zero) for term in products]))
+    return KahanSum(jnp.stack(lax.reduce(by_entry, (zero, zero), combine, [0])))

@@ -46,7 +46,8 @@ def test_planning_for_a_reward_of_any_range(explored):
     value, span = q_values[0].max(-1) @ mdp.initial, np.ptp(rewards[:, mdp.available])
     certificate = span * references.rf_ucrl(setting, None).certificate @ mdp.initial
     expected = value, certificate, regret(answer.policy), abs(value - best)
-    assert_allclose(answer[1:], expected, rtol=1e-4)
+    # The regret is a small difference of values, and has their rounding.
+    assert_allclose(answer[1:], expected, rtol=1e-4, atol=np.spacing(np.float32(value)))
     assert answer.simple_regret > 0
 
 
