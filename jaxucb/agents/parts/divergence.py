@@ -12,6 +12,7 @@ from jaxtyping import Bool, Float
 from jaxucb.agents.parts.hubs import by_part
 from jaxucb.agents.parts.kernel import Kernel
 from jaxucb.agents.parts.sparse import SparseKernel
+from jaxucb.numerics.reductions import reduce_together
 from jaxucb.numerics.xla import for_accelerator, for_lanes, materialise
 from jaxucb.pytree import PyTree
 
@@ -147,14 +148,21 @@ def least_divergence(
     ratios = shortfalls / target
     most_odds, tolerance = 1 / (4 * jnp.finfo(ratios.dtype).eps), _tolerance(ratios)
 
-    def imbalance(odds: Array) -> Array:
-        """Zero at the best odds x / (1 - x). Rising and concave, so Newton cannot overshoot."""
-        weights = probabilities / (1 + odds[None] * ratios)
-        return (weights * (1 - ratios)).sum(axis=0) / (weights * ratios).sum(axis=0)
+    def imbalance(odds: Array) -> tuple[Array, Array]:
+        """What is zero at the best odds x / (1 - x), and its slope."""
+        # It is rising and concave, so Newton cannot overshoot.
+        inverse = materialise(1 / (1 + odds[None] * ratios))
+        weights, fall = probabilities * inverse, ratios * inverse
+        terms = weights * (1 - ratios), weights * ratios
+        above, below, above_fall, below_fall = reduce_together(
+            *(("sum", jnp.moveaxis(x, 0, -1)) for x in (*terms, *(term * fall for term in terms)))
+        )
+        value = above / below
+        return value, (value * below_fall - above_fall) / below
 
     def refine(carry: tuple[Array, ...]) -> tuple[Array, ...]:
         steps, odds, moving = carry
-        value, slope = jax.jvp(imbalance, (odds,), (jnp.ones_like(odds),))
+        value, slope = imbalance(odds)
         newton = jnp.minimum(odds - value / jnp.maximum(slope, 0), most_odds)
         moved = jnp.where(moving & (value < 0), newton, odds)
         return steps + 1, moved, moved > odds * (1 + tolerance)
