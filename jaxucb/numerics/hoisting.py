@@ -8,7 +8,6 @@ import jax.numpy as jnp
 from jax import Array
 from jax.extend.core import JaxprEqn, Literal, Var
 
-from jaxucb.numerics.elementary import normal_quantile
 from jaxucb.numerics.jaxprs import as_function, is_self_contained, needed, nested_equations
 from jaxucb.numerics.tables import lookup
 from jaxucb.numerics.xla import HOISTED_ENTRIES, materialise
@@ -52,6 +51,6 @@ def with_draws_ahead(step: Step[Carry], slots: int, carry: Carry) -> Step[Carry]
 def draws_variates(equation: JaxprEqn) -> bool:
     """Whether an equation makes normal or gamma draws, or calls `jax.random`."""
     return any(
-        inner.primitive.name in _COSTLY or inner.params.get("name") == normal_quantile.__name__
+        inner.primitive.name in _COSTLY or inner.params.get("name") == "normal_quantile"
         for inner in nested_equations([equation])
     )

@@ -4,16 +4,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxucb.numerics.tables import gather, lookup
-from jaxucb.numerics.xla import (
-    NATIVE_LOOPS,
-    ROWS_AT_ONCE,
-    UNROLLED_PRODUCT,
-    VECTOR,
-    for_accelerator,
-    for_lanes,
-    for_runs,
-    materialise,
-)
+from jaxucb.numerics.xla import NATIVE_LOOPS, ROWS_AT_ONCE, UNROLLED_PRODUCT, for_lanes, for_runs
 
 
 def vecmat(
@@ -42,15 +33,3 @@ def vecmat(
     # In a native loop a dot is scalar, and ten times slower than adding up rows. Else it is faster.
     native = NATIVE_LOOPS or for_runs()
     return lax.platform_dependent(cpu=by_rows, default=by_dot) if native else by_dot()
-
-
-def repeated_vecmat(weights: Array, matrix: Array) -> Array:
-    """`vecmat` in a loop that keeps its matrix, as the backups of a plan do."""
-    if not for_runs() or for_lanes() or for_accelerator():
-        return vecmat(weights, matrix)
-    if len(weights) <= UNROLLED_PRODUCT:
-        product = vecmat(weights, matrix)
-        return product if NATIVE_LOOPS else materialise(product)
-    # XLA pads once, before the loop. Every row then starts a vector, and ends with a full one.
-    columns = matrix.shape[1]
-    return vecmat(weights, jnp.pad(matrix, ((0, 0), (0, -columns % VECTOR))))[:columns]

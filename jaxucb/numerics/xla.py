@@ -21,8 +21,6 @@ SPREAD_ENTRIES = 2**15
 LIBRARY_REDUCTION = 4096
 """From this many entries on, XLA hands a reduction to a library, which no native loop can call."""
 
-VECTOR = 8
-"""The float32 entries of the vectors that XLA uses on a CPU."""
 UNROLLED = 8
 """The most rows or columns that a small solver or reduction spells out, in place of a loop."""
 UNROLLED_PRODUCT = 20
@@ -123,7 +121,16 @@ def materialise_on_cpu(tree: Tree) -> Tree:
 
 def materialise_flat(table: Array) -> Array:
     """`materialise(table)` by one loop over its entries, since its rows may not fill a vector."""
-    # In such a loop, older XLA gathers the entries one by one if a row's length is a power of 2.
-    if not (NATIVE_LOOPS or for_lanes() or for_accelerator()) and table.shape[-1].bit_count() == 1:
+    if _goes_by_rows(table.shape):
         return materialise(table)
     return materialise(table.ravel()).reshape(table.shape)
+
+
+def as_table(entries: Array, shape: tuple[int, ...]) -> Array:
+    """`entries.reshape(shape)`, computed apart if `materialise_flat` would go row by row."""
+    return (materialise(entries) if _goes_by_rows(shape) else entries).reshape(shape)
+
+
+def _goes_by_rows(shape: tuple[int, ...]) -> bool:
+    # In one loop over a table, older XLA gathers the entries if a row's length is a power of 2.
+    return not (NATIVE_LOOPS or for_lanes() or for_accelerator()) and shape[-1].bit_count() == 1

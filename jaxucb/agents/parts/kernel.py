@@ -11,9 +11,9 @@ from jax.typing import ArrayLike
 from jaxtyping import Float, Int
 
 from jaxucb.numerics.loops import repeat
-from jaxucb.numerics.products import repeated_vecmat
+from jaxucb.numerics.products import vecmat
 from jaxucb.numerics.tables import gather, lookup
-from jaxucb.numerics.xla import FUSED_ROWS, for_accelerator
+from jaxucb.numerics.xla import FUSED_ROWS, as_table, for_accelerator
 from jaxucb.pytree import PyTree, static
 from jaxucb.typing import Tree
 
@@ -64,7 +64,7 @@ class Kernel(PyTree):
 
     def expect(self, values: Float[Array, "S"]) -> Float[Array, "S A"]:
         """The mean of [S] `values` at the next state, [S, A]."""
-        return repeated_vecmat(values, self.weights).reshape(self.pairs)
+        return as_table(vecmat(values, self.weights), self.pairs)
 
     def variance(self, values: Float[Array, "S"]) -> Float[Array, "S A"]:
         """The variance of [S] `values` at the next state, [S, A]."""
