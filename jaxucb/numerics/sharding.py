@@ -20,8 +20,8 @@ from jax.extend.core import Primitive
 from jax.interpreters import ad, batching, mlir
 from jax.sharding import (
     AbstractMesh,
+    NamedSharding,
     PartitionSpec,
-    SingleDeviceSharding,
     auto_axes,
     get_abstract_mesh,
     use_abstract_mesh,
@@ -65,12 +65,12 @@ def per_device(function: Function) -> Function:
 
 
 def _mesh_of(leaves: Sequence[Array]) -> AbstractMesh:
-    # Asking for the type of each array that lies on one device would be a third of a short call.
+    # Asking for the types of arrays that have no mesh would be a tenth of a short call.
     meshes = [
         jax.typeof(leaf).sharding.mesh
         for leaf in leaves
         if isinstance(leaf, Tracer)
-        or (isinstance(leaf, Array) and not isinstance(leaf.sharding, SingleDeviceSharding))
+        or (isinstance(leaf, Array) and isinstance(leaf.sharding, NamedSharding))
     ]
     current = get_abstract_mesh()
     return next((mesh for mesh in (current, *meshes) if not mesh.empty), current)
