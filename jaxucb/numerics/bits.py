@@ -9,11 +9,11 @@ import math
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array, lax
+from jax import Array
 from jax.typing import ArrayLike, DTypeLike
 
 from jaxucb.numerics.elementary import normal_quantile
-from jaxucb.numerics.xla import for_accelerator, materialise
+from jaxucb.numerics.xla import materialise
 
 RandomBits = tuple[Array, Array]
 
@@ -37,18 +37,6 @@ def threefry(secret: RandomBits, left: ArrayLike, right: ArrayLike) -> RandomBit
 def hashed(secret: RandomBits, left: ArrayLike, right: ArrayLike) -> RandomBits:
     """`threefry`, computed once however often it is read; XLA would redo it for each reader."""
     return materialise(threefry(secret, left, right))
-
-
-def stored_together(words: RandomBits) -> RandomBits:
-    """`materialise(words)`, as one complex array. A CPU would hash anew for each of two arrays."""
-    if for_accelerator():
-        return materialise(words)
-    # LLVM leaves the end of a loop scalar if it reads one part alone, so each word takes both.
-    left, right = words
-    parts = (lax.bitcast_convert_type(x, jnp.float32) for x in (left - right, 2 * right - left))
-    both = materialise(lax.complex(*parts))
-    real, imaginary = (lax.bitcast_convert_type(f(both), jnp.uint32) for f in (lax.real, lax.imag))
-    return 2 * real + imaginary, real + imaginary
 
 
 def key_to_bits(key: Array) -> RandomBits:

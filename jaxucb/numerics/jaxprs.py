@@ -7,10 +7,10 @@ from jax import Array
 from jax.extend.core import ClosedJaxpr, Jaxpr, JaxprEqn, Literal, Var, jaxpr_as_fun
 
 _ELEMENTWISE = """
-    abs add add_any and ceil clamp complex convert_element_type copy div eq erf_inv exp expm1 floor
-    ge gt imag integer_pow is_finite le log log1p logistic lt max min mul ne neg not or pow real
-    reduce_precision rem round rsqrt select_n shift_left shift_right_arithmetic shift_right_logical
-    sign sqrt square stop_gradient sub tanh xor
+    abs add add_any and ceil clamp convert_element_type copy div eq erf_inv exp expm1 floor ge gt
+    integer_pow is_finite le log log1p logistic lt max min mul ne neg not or pow reduce_precision
+    rem round rsqrt select_n shift_left shift_right_arithmetic shift_right_logical sign sqrt square
+    stop_gradient sub tanh xor
 """
 ELEMENTWISE = frozenset(_ELEMENTWISE.split())
 """The names of the primitives that work entry by entry."""

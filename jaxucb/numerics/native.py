@@ -49,8 +49,6 @@ _OTHERS = """
 """.split()  # noqa: SIM905
 _SUPPORTED = ELEMENTWISE.union(_IN_PLACE, _INDEXING, _REDUCTIONS, _OTHERS)
 _TYPES = {"bool", "float32", "float64", "int32", "int64", "key<fry>", "uint32", "uint64"}
-# Complex numbers may only be put together, stored and taken apart.
-_COMPLEX = {"complex", "imag", "optimization_barrier", "real"}
 
 
 def with_native_loops(function: Callable[..., Tree]) -> Callable[..., Tree]:
@@ -107,8 +105,6 @@ class _Rewriter:
     def _is_supported(self, equation: JaxprEqn) -> bool:
         name, variables = equation.primitive.name, (*equation.invars, *equation.outvars)
         types = {str(getattr(variable.aval, "dtype", None)) for variable in variables}
-        if name in _COMPLEX:
-            types.discard("complex64")
         if name not in _SUPPORTED or equation.effects or not types <= _TYPES:
             return False
         if name in _SCATTERS:

@@ -14,7 +14,6 @@ from jaxucb.numerics.bits import (
     RandomBits,
     key_to_bits,
     random_bits,
-    stored_together,
     threefry,
     to_normal,
     to_uniform,
@@ -72,7 +71,7 @@ def _attempt_log_gamma(
         high, low = key_to_bits(key)
         return threefry((high, low + jnp.uint32(attempt)), *counters)
 
-    first, second = stored_together(words()) if pieces else words()
+    first, second = apart(words())
     small = shape < 1
     centre = jnp.where(small, shape + 1, shape) - 1 / 3
     t = apart(to_normal(first, shape.dtype)) / jnp.sqrt(9 * centre)

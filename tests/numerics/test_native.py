@@ -55,7 +55,6 @@ def everything(x):
     bitwise += (lax.shift_right_arithmetic, lax.shift_right_logical)
     reductions = (jnp.sum, jnp.max, jnp.min, jnp.prod, jnp.any, jnp.all, jnp.argmin)
     square = x[:9].reshape(3, 3)
-    pairs = lax.optimization_barrier(lax.complex(jnp.float32(x), jnp.float32(-x)))
     terms = [
         *(function(x) for function in (*unary, *reductions, lax.cummax, lax.cummin)),
         *(function(x, x[::-1] + 1) for function in binary),
@@ -65,7 +64,6 @@ def everything(x):
         *(jnp.pad(x, 1), jnp.tile(square, 2), square.T, jnp.stack([x, x]), jnp.append(x, x)),
         *(*jnp.split(square, 3), *jnp.unstack(square), lax.optimization_barrier(x)),
         *(x.at[words].add(x), x.at[words[:1]].set(1), lax.dynamic_update_slice(x, x[:2], [3])),
-        *(lax.real(pairs), lax.imag(pairs)),
         lax.reduce(x, 0.0, lambda a, b: a + b + 0, [0]),
         lax.cond(x[0] > 0.5, jnp.exp, jnp.log, x),
         lax.platform_dependent(x, cpu=jnp.exp, default=jnp.sort),
@@ -96,7 +94,6 @@ def test_every_supported_primitive_gives_the_same_in_a_kernel(wide):
     "body",
     [
         jnp.sort,
-        lambda x: abs(lax.complex(x, x)),
         lambda x: x / x.sum(),
         lambda x: (x.reshape(64, 64) @ x.reshape(64, 64)).ravel() / 64,
         lambda x: x + jnp.tile(x, 1 + xla.NATIVE_ENTRIES // x.size)[-x.size :],

@@ -35,15 +35,6 @@ def test_every_word_of_a_key_counts(impl):
     assert len(np.unique(np.stack(bits.key_to_bits(keys), 1), axis=0)) == size + 1
 
 
-def test_words_that_are_stored_together_keep_every_bit():
-    # What is stored then includes signalling NaNs, subnormal numbers and negative zero.
-    odd = np.uint32([0x7F800001, 0xFFA00000, 1, 0x80000000, 0x7F800000])
-    real, imaginary = np.resize(odd, 64), np.resize(odd[::-1], 64)
-    words = np.stack([2 * real + imaginary, real + imaginary])
-    np.testing.assert_array_equal(jax.jit(bits.stored_together)(tuple(words)), words)
-    np.testing.assert_array_equal(jax.jit(lambda: bits.stored_together(tuple(words)))(), words)
-
-
 def test_the_extreme_words_give_finite_draws():
     words = jnp.uint32([0, 2**32 - 1])
     assert 0 < bits.to_uniform(words, jnp.float32)[0] < bits.to_uniform(words, jnp.float32)[1] < 1

@@ -19,7 +19,7 @@ from jaxucb.agents.parts.kernel import CompactKernel, Kernel
 from jaxucb.agents.parts.sets import by_row
 from jaxucb.agents.parts.sparse import SparseKernel
 from jaxucb.numerics import samplers
-from jaxucb.numerics.bits import fold_in, random_bits, stored_together, to_uniform
+from jaxucb.numerics.bits import fold_in, random_bits, to_uniform
 from jaxucb.numerics.reductions import reduce_rows
 from jaxucb.numerics.xla import materialise
 from jaxucb.typing import Key, Scalar
@@ -73,7 +73,7 @@ def break_sticks(lengths: Float[Array, "*H S A"], key: Key) -> SparseKernel:
     *stages, states, actions = lengths.shape
 
     def cut(left: Array, piece: Array) -> tuple[Array, tuple[Array, UInt32[Array, "..."]]]:
-        for_share, for_state = stored_together(random_bits(key, left.shape, piece))
+        for_share, for_state = materialise(random_bits(key, left.shape, piece))
         kept = jnp.where(piece < PIECES - 1, left * to_uniform(for_share, left.dtype), 0)
         return kept, (left - kept, for_state % np.uint32(states))
 
