@@ -4,7 +4,14 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxucb.numerics.tables import gather, lookup
-from jaxucb.numerics.xla import NATIVE_LOOPS, ROWS_AT_ONCE, UNROLLED_PRODUCT, for_lanes, for_runs
+from jaxucb.numerics.xla import (
+    LOOPS_BY_REQUEST,
+    NATIVE_LOOPS,
+    ROWS_AT_ONCE,
+    UNROLLED_PRODUCT,
+    for_lanes,
+    for_runs,
+)
 
 
 def vecmat(
@@ -31,5 +38,5 @@ def vecmat(
     if for_lanes():
         return by_rows()
     # In a native loop a dot is scalar, and ten times slower than adding up rows. Else it is faster.
-    native = NATIVE_LOOPS or for_runs()
+    native = NATIVE_LOOPS or (LOOPS_BY_REQUEST and for_runs())
     return lax.platform_dependent(cpu=by_rows, default=by_dot) if native else by_dot()
