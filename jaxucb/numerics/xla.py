@@ -16,11 +16,11 @@ def _miscompiles_large_kernels() -> bool:
 
     That overwrites another register, without an error. `-verify-machineinstrs` reports it.
     """
+    if jax.__version_info__ >= (0, 9) or "--xla_cpu_max_isa=AVX2" in os.getenv("XLA_FLAGS", ""):
+        return False
     features = np.show_config(mode="dicts")["SIMD Extensions"]
     present = {*features.get("baseline", ()), *features.get("found", ())}
-    wide = not present.isdisjoint({"AVX512F", "X86_V4"})
-    limited = "--xla_cpu_max_isa=AVX2" in os.environ.get("XLA_FLAGS", "")
-    return jax.__version_info__ < (0, 9) and wide and not limited
+    return not present.isdisjoint({"AVX512F", "X86_V4"})
 
 
 NATIVE_LOOPS = jax.__version_info__ >= (0, 12, 1)
