@@ -20,3 +20,6 @@ Count: TypeAlias = int | np.integer | Int[Array, ""]
 
 Flag: TypeAlias = bool | np.bool_ | Bool[Array, ""]
 """A true-or-false hyper-parameter. It may be traced."""
+
+CompilerOptions: TypeAlias = dict[str, str | int] | None
+"""XLA's options for one program, as `jax.jit` takes them."""

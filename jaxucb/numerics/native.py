@@ -18,7 +18,7 @@ from jax.experimental.xla_metadata import set_xla_metadata
 from jax.extend.core import ClosedJaxpr, Jaxpr, JaxprEqn, Literal, Primitive, Var, jaxpr_as_fun
 from jax.interpreters import mlir
 
-from jaxucb.numerics import xla
+from jaxucb.numerics import avx512, xla
 from jaxucb.numerics.jaxprs import (
     ELEMENTWISE,
     bind,
@@ -76,7 +76,8 @@ class _Rewriter:
         tables, equations = _large_tables(live) if native else set(), []
         for equation in live:
             name = equation.primitive.name
-            wraps = not native and _carried(equation) is not None and self._is_supported(equation)
+            wraps = not native and _carried(equation) is not None and avx512.is_safe()
+            wraps = wraps and self._is_supported(equation)
             if name in _CALLS:
                 equation = self._within(equation, native or wraps)
             if wraps:

@@ -3,6 +3,7 @@
 import jax.numpy as jnp
 from jax import Array, lax
 
+from jaxucb.numerics import avx512
 from jaxucb.numerics.tables import gather, lookup
 from jaxucb.numerics.xla import (
     LOOPS_BY_REQUEST,
@@ -38,5 +39,5 @@ def vecmat(
     if for_lanes():
         return by_rows()
     # In a native loop a dot is scalar, and ten times slower than adding up rows. Else it is faster.
-    native = NATIVE_LOOPS or (LOOPS_BY_REQUEST and for_runs())
+    native = NATIVE_LOOPS or (LOOPS_BY_REQUEST and for_runs() and avx512.is_safe())
     return lax.platform_dependent(cpu=by_rows, default=by_dot) if native else by_dot()

@@ -70,7 +70,7 @@ def _mesh_of(leaves: Sequence[Array]) -> AbstractMesh:
         jax.typeof(leaf).sharding.mesh
         for leaf in leaves
         if isinstance(leaf, Tracer)
-        or (isinstance(leaf, Array) and isinstance(leaf.sharding, NamedSharding))
+        or (isinstance(leaf, Array) and leaf.committed and isinstance(leaf.sharding, NamedSharding))
     ]
     current = get_abstract_mesh()
     return next((mesh for mesh in (current, *meshes) if not mesh.empty), current)

@@ -1,32 +1,17 @@
 """All the tuning for XLA: hints and thresholds. None of them changes what is computed."""
 
 import contextlib
-import os
 from typing import TypeVar
 
 import jax
-import numpy as np
 from jax import Array, lax
 
 Tree = TypeVar("Tree")
 
-
-def _miscompiles_large_kernels() -> bool:
-    """Whether LLVM may put a vector of ones in an AVX-512 register that it then cannot encode.
-
-    That overwrites another register, without an error. `-verify-machineinstrs` reports it.
-    """
-    if jax.__version_info__ >= (0, 9) or "--xla_cpu_max_isa=AVX2" in os.getenv("XLA_FLAGS", ""):
-        return False
-    features = np.show_config(mode="dicts")["SIMD Extensions"]
-    present = {*features.get("baseline", ()), *features.get("found", ())}
-    return not present.isdisjoint({"AVX512F", "X86_V4"})
-
-
 NATIVE_LOOPS = jax.__version_info__ >= (0, 12, 1)
 """Whether XLA on a CPU compiles most loops to native code unasked, and heeds `materialise`."""
-LOOPS_BY_REQUEST = jax.__version_info__ <= (0, 12, 2) and not _miscompiles_large_kernels()
-"""Whether `native.py` has been tested with this release, and is safe on this processor."""
+LOOPS_BY_REQUEST = jax.__version_info__ <= (0, 12, 2)
+"""Whether `native.py` has been tested with this release."""
 NATIVE_ENTRIES = 2**18
 """The largest array that a native loop may compute. Past that, XLA's threads are faster."""
 COPIED_ENTRIES = 200

@@ -11,6 +11,7 @@ from jax.typing import ArrayLike
 
 from jaxucb.agents.protocol import Agent
 from jaxucb.checks import MOST_STEPS, check_integer, check_key, is_traced
+from jaxucb.numerics.avx512 import jit_safely
 from jaxucb.numerics.sharding import per_device
 from jaxucb.pytree import PyTree
 from jaxucb.simulation.budget import Length, Points, chosen_length, recorded_points
@@ -189,12 +190,12 @@ def _start(agent: Agent, environment: Environment, key: Key, *setup: Tree) -> St
     return Loop(agent, environment, seed_of(key), *setup).start()
 
 
-@functools.partial(jax.jit, static_argnames="schedule")
+@functools.partial(jit_safely, static_argnames="schedule")
 def _advance(
     agent: Agent,
     environment: Environment,
     state: State,
-    steps: Array,
+    steps: Array | np.int32,
     own: Array,
     schedule: str | None,
 ) -> Result:
@@ -202,7 +203,7 @@ def _advance(
     return scheduled(_simulate, schedule, gains, agent, environment, state, steps * own, own)
 
 
-@functools.partial(jax.jit, static_argnames="schedule")
+@functools.partial(jit_safely, static_argnames="schedule")
 def _run(
     agent: Agent, environment: Environment, key: Key, *setup: Tree, schedule: str | None
 ) -> Result:

@@ -12,6 +12,7 @@ from jaxucb.checks import is_traced
 from jaxucb.numerics.sharding import per_device
 from jaxucb.pytree import PyTree
 from jaxucb.simulation.environment import Environment
+from jaxucb.typing import CompilerOptions
 
 
 class Solver(NamedTuple):
@@ -23,7 +24,7 @@ class Solver(NamedTuple):
     """
 
     solve: Callable[..., Environment]
-    compiler_options: dict[str, int] | None = None
+    compiler_options: CompilerOptions = None
 
 
 @functools.singledispatch

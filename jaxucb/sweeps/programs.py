@@ -18,6 +18,7 @@ from jax.extend.core import ClosedJaxpr, Jaxpr
 from jax.sharding import PartitionSpec
 from jax.stages import Compiled, Lowered, Wrapped
 
+from jaxucb.numerics.avx512 import SAFE_OPTIONS, tracing_for_safe_options
 from jaxucb.numerics.xla import LANES
 from jaxucb.pytree import size_in_bytes
 from jaxucb.simulation import Environment, State, advance, prepare, solver_for
@@ -27,7 +28,7 @@ from jaxucb.sweeps.hardware import Hardware, Layout
 from jaxucb.sweeps.pytrees import abstract, signature
 from jaxucb.sweeps.study import Cell, Study, begin, code_version
 from jaxucb.sweeps.variables import variables
-from jaxucb.typing import Tree
+from jaxucb.typing import CompilerOptions, Tree
 
 # A CPU gains nothing from wider batches than hide the cost of a call.
 _SEQUENTIAL_SLOTS, _SEQUENTIAL_BYTES = 256, 8 * 2**20
@@ -40,7 +41,6 @@ _FEWEST_STEPS_IN_LANES = 10_000
 _TEMPORARIES = 3
 
 Option = TypeVar("Option", bound=Hashable)
-Options = dict[str, int] | None
 
 BATCHES_PER_WORKER = 2
 """One computes while the results of the other are stored."""
@@ -128,7 +128,7 @@ class Program(NamedTuple):
     memory: int
 
 
-def _compiled(lowered: Lowered, options: Options, estimate: int) -> Program:
+def _compiled(lowered: Lowered, options: CompilerOptions, estimate: int) -> Program:
     call = lowered.compile(options)
     if (use := call.memory_analysis()) is None:
         return Program(call, estimate)
@@ -239,7 +239,10 @@ class Compiler:
             function: Wrapped, shared: Inputs, own: Inputs, state: State | None = None
         ) -> Future[Program]:
             arguments = self._placed(shared), *self._placed((own, live, state), slots)
-            return self._compile(function, arguments, estimate)
+            if state is None:
+                return self._compile(function, arguments, estimate)
+            with tracing_for_safe_options():
+                return self._compile(function, arguments, estimate, SAFE_OPTIONS)
 
         shared, own = Inputs(), Inputs(agent=self.study.agents[cell[0]].agent, seed=seed)
         if model.drawn:
@@ -277,7 +280,11 @@ class Compiler:
         )
 
     def _compile(
-        self, function: Wrapped, arguments: tuple[Tree, ...], estimate: int, options: Options = None
+        self,
+        function: Wrapped,
+        arguments: tuple[Tree, ...],
+        estimate: int,
+        options: CompilerOptions = None,
     ) -> Future[Program]:
         key = function, signature(arguments)
         if key not in self._programs:

@@ -20,7 +20,7 @@ from jaxucb.tabular.reachability import warn_if_trivial
 from jaxucb.tabular.regret import FiniteEnvironment, OptimalGain
 from jaxucb.tabular.sampling import Pair, Sampler, count_storage, pair_at, sparse_successors
 from jaxucb.tabular.suboptimality import Policy, policy_suboptimality
-from jaxucb.typing import Key
+from jaxucb.typing import CompilerOptions, Key
 
 _MOST_UNOPTIMISED = 2**17
 
@@ -43,7 +43,7 @@ class TabularEnvironment(FiniteEnvironment):
         warn_if_trivial(mdp)
         # Optimising the average-reward solver takes a second, and saves a small model far less.
         small = mdp.horizon is None and mdp.states**2 * mdp.actions <= _MOST_UNOPTIMISED
-        options = {"xla_backend_optimization_level": 0} if small else None
+        options: CompilerOptions = {"xla_backend_optimization_level": 0} if small else None
         return Solver(_jitted_solve(cls, sparse_successors(mdp)), options)
 
     def spec(self, budget: Int[Array, ""]) -> Spec:

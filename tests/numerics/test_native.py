@@ -7,7 +7,7 @@ import pytest
 from jax import lax
 
 import jaxucb
-from jaxucb.numerics import xla
+from jaxucb.numerics import avx512, xla
 from jaxucb.numerics.jaxprs import ELEMENTWISE, nested_equations
 from jaxucb.numerics.native import with_native_loops
 from tests.x64 import x64
@@ -18,9 +18,15 @@ pytestmark = [
 ]
 
 
+@pytest.fixture(autouse=True)
+def with_safe_options():
+    with avx512.tracing_for_safe_options():
+        yield
+
+
 def compiled(function, *arrays):
     """The results with native loops, and whether a loop is left outside every kernel."""
-    program = jax.jit(with_native_loops(function)).lower(*arrays).compile()
+    program = jax.jit(with_native_loops(function)).lower(*arrays).compile(avx512.SAFE_OPTIONS)
     return program(*arrays), dispatched_loops(program)
 
 
@@ -109,7 +115,7 @@ def test_an_unsupported_loop_is_left_alone_but_not_the_loops_within_it(body):
     assert lowered.as_text().count("xla_cpu_small_call") == 1
     (outer,) = jax.make_jaxpr(with_native_loops(loop))(x, 3).eqns[-1:]
     assert outer.primitive.name == "while"
-    np.testing.assert_allclose(lowered.compile()(x, 3), loop(x, 3), rtol=1e-5)
+    np.testing.assert_allclose(lowered.compile(avx512.SAFE_OPTIONS)(x, 3), loop(x, 3), rtol=1e-5)
 
 
 def test_inputs_that_xla_finds_unneeded_constant_or_empty_do_no_harm():
