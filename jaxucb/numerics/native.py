@@ -84,6 +84,8 @@ class _Rewriter:
                 equation = _lowered_by(_as_kernel, jaxpr, equation)
             elif name in _SCATTERS and native and not xla.NATIVE_LOOPS:
                 equation = _lowered_by(_one_by_one, jaxpr, equation)
+            elif name == "optimization_barrier" and _holds_words(equation):
+                equation = _lowered_by(_in_one_pass, jaxpr, equation)
             elif (name == "optimization_barrier" and not xla.NATIVE_LOOPS) or (
                 name in _INDEXING and any(equation.invars[0] is table for table in tables)
             ):
@@ -166,6 +168,26 @@ def _lowered_by(form: Function, jaxpr: Jaxpr, equation: JaxprEqn) -> JaxprEqn:
 
 def _as_call(equation: JaxprEqn, *arrays: Array) -> list[Array]:
     return _never_inlined(functools.partial(bind, equation), *arrays)
+
+
+def _holds_words(barrier: JaxprEqn) -> bool:
+    """Whether a barrier holds two uint32 arrays of one shape, such as Threefry gives."""
+    types = [(shape_of(var), getattr(var.aval, "dtype", None)) for var in barrier.invars]
+    return types == [(types[0][0], np.uint32)] * 2 and _largest(barrier.invars) >= xla.PAIRED_WORDS
+
+
+def _in_one_pass(_: JaxprEqn, left: Array, right: Array) -> list[Array]:
+    """A barrier whose arrays one loop computes. XLA would repeat their common work for each.
+
+    Only a reduction has several results on a CPU, and LLVM sees through one of a word and its copy.
+    """
+    # LLVM merges the work for two results only if each needs all of it.
+    words = left ^ right, right
+    twice = tuple(lax.broadcast_in_dim(x, (*x.shape, 2), range(x.ndim)) for x in words)
+    either = functools.partial(jax.tree.map, lax.bitwise_or)
+    both = lax.reduce(twice, (np.uint32(0),) * 2, either, [left.ndim])
+    mixed, right = _identity(*both) if xla.NATIVE_LOOPS else _never_inlined(_identity, *both)
+    return [mixed ^ right, right]
 
 
 def _never_inlined(function: Function, *arrays: Array, **attributes: str) -> list[Array]:

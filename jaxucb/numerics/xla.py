@@ -37,6 +37,8 @@ HOISTED_ENTRIES = 32
 """The largest random draw of a step that is made ahead for its whole block."""
 GAMMA_IN_PIECES = 256
 """From this many gamma draws on, separate passes overlap their iterations better than one."""
+PAIRED_WORDS = 16
+"""From this many random blocks on, one loop that gives both their words is faster than two."""
 RETRIES_SCATTERED = 64
 """From this many retries in a round on, a scatter stores them faster than a pass over all draws."""
 
