@@ -1,7 +1,9 @@
 """The `jaxucb` command."""
 
 import argparse
+import atexit
 import contextlib
+import gc
 import io
 import os
 import re
@@ -30,6 +32,7 @@ from jaxucb.sweeps.study import Study
 from jaxucb.version import __version__
 
 _EPISODES, _STEPS, _HORIZON = 250, 40_000, 20
+_OBJECTS_BETWEEN_COLLECTIONS = 100_000
 _AGENTS = {
     "episodic": ["ucbvi_simple", "scale=0.25", "psrl"],
     "continuing": ["ucrl2b", "scale=0.05", "psrl"],
@@ -192,6 +195,8 @@ def _parser() -> argparse.ArgumentParser:
 def main(argv: Sequence[str] | None = None) -> int:
     """Run the command, and return its exit status: 2 after an error, 130 after Ctrl-C."""
     words = list(sys.argv[1:] if argv is None else argv)
+    if argv is None:
+        _spare_the_garbage_collector()
     if isinstance(sys.stdout, io.TextIOWrapper):
         # A name that the terminal cannot encode must not cost the table.
         sys.stdout.reconfigure(errors="backslashreplace")
@@ -207,6 +212,13 @@ def main(argv: Sequence[str] | None = None) -> int:
         _say("interrupted", "only what a --checkpoint holds is kept")
         return 130
     return 0
+
+
+def _spare_the_garbage_collector() -> None:
+    """Modules and JAX's caches hold no garbage, and searching them is a tenth of a small study."""
+    gc.freeze()
+    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
+    atexit.register(gc.freeze)
 
 
 def _dispatch(words: list[str]) -> None:

@@ -164,3 +164,17 @@ def test_a_run_with_large_tables_is_one_kernel():
     mdp = jaxucb.prepare(jaxucb.envs.river_swim(60, horizon=20))
     run = jax.jit(lambda key: jaxucb.run(jaxucb.ucbmq(), mdp, key, episodes=10).regret)
     assert dispatched_loops(run.lower(jax.random.key(0)).compile()) == 0
+
+
+@pytest.mark.parametrize("shape", [(xla.PAIRED_WORDS - 1,), (xla.PAIRED_WORDS,), (3, 5001)])
+def test_words_that_are_stored_together_keep_their_values(shape):
+    def body(words):
+        left, right = xla.materialise((3 * words[0] + words[1], words[0] ^ np.uint32(2**31 + 5)))
+        return right, left
+
+    expected = start = tuple(np.random.default_rng(2).integers(0, 2**32, (2, *shape), np.uint32))
+    for _ in range(3):
+        expected = expected[0] ^ np.uint32(2**31 + 5), 3 * expected[0] + expected[1]
+    found, dispatched = compiled(lambda *words: thrice(body)(words[:2], words[2]), *start, 3)
+    assert dispatched == 0
+    np.testing.assert_array_equal(found, expected)
