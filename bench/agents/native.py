@@ -2,6 +2,7 @@
 
     python -m bench agents.native                  the six standard workloads
     python -m bench agents.native 17x3 17x3x200    other numbers of states, actions and stages
+    python -m bench agents.native --jit            with `jax.jit` around `jax.vmap(run)`
 
 Rates are millions of steps a second, and ratios compare them with Numba's in the same process.
 """
@@ -19,7 +20,8 @@ SECONDS = 2.0
 LARGE = 10**6
 
 
-def measure(algorithm, states, actions, horizon=common.HORIZON):
+def workload(algorithm, jit, states, actions, horizon=common.HORIZON):
+    """A run's steps, and three functions that run a number of seeds: vmap, sweep and Numba."""
     import jax
 
     import jaxucb
@@ -46,9 +48,11 @@ def measure(algorithm, states, actions, horizon=common.HORIZON):
         ),
     }[algorithm]
 
+    batched = jax.vmap(lambda key: jaxucb.run(agent, mdp, key, steps=steps))
+    batched = jax.jit(batched) if jit else batched
+
     def mapped(seeds):
-        keys = jax.random.split(jax.random.key(0), seeds)
-        return jax.vmap(lambda key: jaxucb.run(agent, mdp, key, steps=steps))(keys)
+        return batched(jax.random.split(jax.random.key(0), seeds))
 
     def swept(seeds):
         jaxucb.sweep({"agent": agent}, {"model": mdp}, seeds=seeds, steps=steps, progress=False)
@@ -57,10 +61,17 @@ def measure(algorithm, states, actions, horizon=common.HORIZON):
         for _ in range(seeds):
             by_hand(transitions, rewards, *settings, rng)
 
-    jax.random.split(jax.random.key(0), 2)  # Compiling this is JAX's cost, not the workload's.
-    first, warm = common.timed(lambda: mapped(2)), common.timed(lambda: mapped(2))
+    return steps, mapped, swept, native
+
+
+def measure(algorithm, jit, states, actions, *horizon):
+    import jax
+
+    steps, mapped, swept, native = workload(algorithm, jit, states, actions, *horizon)
+    mapped(2)
+    warm = common.timed(lambda: mapped(2))
     on_cpu = jax.default_backend() == "cpu"
-    seeds = common.seeds_for(SECONDS, warm / 2) if on_cpu else 2**26 // transitions.size // 8
+    seeds = common.seeds_for(SECONDS, warm / 2) if on_cpu else 2**23 // (states**2 * actions)
     mapped(seeds)
     # A large batch may take a faster schedule than two seeds do.
     if on_cpu and (each := common.timed(lambda: mapped(seeds)) / seeds) < warm / 3:
@@ -70,7 +81,16 @@ def measure(algorithm, states, actions, horizon=common.HORIZON):
     native(1)
     few = common.seeds_for(SECONDS / 2, common.timed(lambda: native(1)))
     seconds = common.fastest(lambda: native(few), lambda: mapped(seeds), lambda: swept(seeds))
-    return *(np.array([few, seeds, seeds]) * steps / seconds / 1e6), seeds, first - warm, memory
+    return *(np.array([few, seeds, seeds]) * steps / seconds / 1e6), seeds, memory
+
+
+def compile_seconds(seeds, *arguments):
+    """How much longer the first call of `vmap` takes than the second."""
+    import jax
+
+    _, mapped, _, _ = workload(*arguments)
+    jax.random.split(jax.random.key(0), seeds)  # Compiling this is JAX's cost, not the workload's.
+    return common.timed(lambda: mapped(seeds)) - common.timed(lambda: mapped(seeds))
 
 
 def main():
@@ -78,18 +98,19 @@ def main():
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
     parser.add_argument("sizes", nargs="*", default=["6x2", "50x5"], metavar="SxA[xH]")
-    sizes = parser.parse_args().sizes
+    parser.add_argument("--jit", action="store_true")
+    options = parser.parse_args()
     common.print_header(
         "Workload", "Numba", "vmap", "ratio", "sweep", "ratio", "Seeds", "Compile, s", "Peak MB"
     )
     ratios = []
     for algorithm in ALGORITHMS:
-        for size in sizes:
+        for size in options.sizes:
             if algorithm == "UCRL2" and size.count("x") > 1:
                 continue
-            native, mapped, swept, *rest = common.isolated(
-                measure, algorithm, *map(int, size.split("x"))
-            )
+            arguments = algorithm, options.jit, *map(int, size.split("x"))
+            native, mapped, swept, seeds, memory = common.isolated(measure, *arguments)
+            rest = seeds, common.isolated(compile_seconds, seeds, *arguments), memory
             ratios.append((mapped / native, swept / native))
             common.print_row(
                 f"{algorithm} {size}", native, mapped, mapped / native, swept, swept / native, *rest
